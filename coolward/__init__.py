@@ -1,0 +1,1 @@
+"""Supervisory cooling control for data centres."""

@@ -1,0 +1,1 @@
+"""Links to equipment. Raw values become readings here."""

@@ -1,0 +1,1 @@
+"""Thermal models of a site."""

@@ -1,0 +1,1 @@
+"""Simulated plants, with physics of their own."""

@@ -1,0 +1,1 @@
+"""Policies: untrusted sources of proposals."""

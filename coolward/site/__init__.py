@@ -1,0 +1,1 @@
+"""The site file, and the values that pass through one cycle."""

@@ -1,0 +1,108 @@
+"""Mistakes that lie between tables."""
+
+from collections.abc import Iterator
+
+from coolward.site.errors import Mistake
+from coolward.site.points import POLLS_TO_STALE, modbus_endpoint
+from coolward.site.site import Site
+
+
+def check(site: Site) -> None:
+    """Raises the first `Mistake`, with its full key."""
+    for find in _timing, _cooling, _steering, _addresses, _ranges:
+        for key, message in find(site):
+            raise Mistake(message, key)
+
+
+type _Found = Iterator[tuple[str, str]]
+
+
+def _timing(site: Site) -> _Found:
+    if site.control_period_s < site.poll_period_s:
+        yield "control_period", f"is shorter than poll_period. Make it at least {site.poll_period_s:g}s."
+    if site.heartbeat and site.heartbeat.timeout_s < (least_s := POLLS_TO_STALE * site.poll_period_s):
+        mend = f"Make it at least {least_s:g}s, here and in the BMS, or shorten poll_period."
+        yield "heartbeat.timeout", f"is under {POLLS_TO_STALE} polls, so one late poll would drop the site. {mend}"
+
+
+def _cooling(site: Site) -> _Found:
+    for at, zone in enumerate(site.zones):
+        units = [unit for unit in site.units if unit.zone == at]
+        air = [unit for unit in units if unit.kind.moves_air]
+        if not air:
+            yield f"zones.{zone.name}", f'has no air unit. Give a crac, crah or dx zone = "{zone.name}".'
+        if sum(unit.heat_share_pct or 0 for unit in units) >= 100:
+            yield f"zones.{zone.name}", "has units whose heat_share adds up to 100 % or more. Leave the air its part."
+        if zone.reserve and zone.reserve.units_lost >= len(air):
+            yield f"zones.{zone.name}.reserve.units_lost", f"leaves no air unit. Make it less than {len(air)}."
+        warm_air = {c.regulates.of_warm_air for c in site.controls if c.regulates.cools == "down" and
+                    any(site.units[unit].zone == at for unit in c.units)}  # fmt: skip
+        if len(warm_air) > 1:
+            yield f"zones.{zone.name}", "has controls of both supply and return air, which would fight. Keep one kind."
+    for loop in site.loops:
+        if loop.source is not None and site.loops[loop.source].source is not None:
+            yield f"loops.{loop.name}.source", "names a loop that has a source itself. Name the one with the chiller."
+
+
+def _steering(site: Site) -> _Found:
+    steered: dict[tuple[str, object], str] = {}
+    for control, zones in zip(site.controls, site.zones_served, strict=True):
+        key = f"controls.{control.name}"
+        if control.loop is not None and site.loops[control.loop].owner == "external":
+            yield f"{key}.loop", "is external, so we may not set it. Give the loop a `requests` point instead."
+        if not zones:
+            yield f"{key}.loop", "feeds no unit. Name it in a unit's `loop`."
+        if any(not site.units[at].kind.moves_air for at in control.units):
+            yield f"{key}.units", "names a rear_door or cdu. Steer its water instead, with `loop`."
+        things = [f"unit {site.units[at].name}" for at in control.units]
+        for thing in things if control.loop is None else [f"loop {site.loops[control.loop].name}"]:
+            if (other := steered.setdefault((thing, control.regulates.cools), control.name)) != control.name:
+                yield key, f"steers {thing} as controls.{other} does. Keep one."
+
+
+def _addresses(site: Site) -> _Found:
+    """No register has two writers. Controls may share the points of their sequences."""
+    writers = [(f"controls.{c.name}.point", f"controls.{c.name}", at) for c in site.controls for at in c.points]
+    writers += [("heartbeat.point", "the heartbeat", at) for at in (site.heartbeat.points if site.heartbeat else ())]
+    writers += [
+        (f"loops.{p.name}.requests", f"loops.{p.name}", p.requests) for p in site.loops if p.requests is not None
+    ]
+    writers += [
+        (f"controls.{c.name}", "a sequence", step.point)
+        for c in site.controls
+        for step in c.acquire + c.commit + c.release
+    ]
+    taken: dict[tuple[object, int], str] = {}
+    for key, writer, at in writers:
+        point = site.points[at]
+        device = site.devices[point.device]
+        for word in range(point.start, point.start + point.width):
+            if (other := taken.setdefault((modbus_endpoint(device.url), word), writer)) != writer:
+                yield key, f"writes holding:{word} of {device.name}, as {other} does. Give each its own address."
+
+
+def _ranges(site: Site) -> _Found:
+    """Whatever may be written fits its register."""
+    for control in site.controls:
+        key = f"controls.{control.name}"
+        raws = [(f"{key}.{end}", at, (value - site.points[at].offset) / site.points[at].gain)
+                for at in control.points for end, value in (("min", control.min), ("max", control.max))]  # fmt: skip
+        raws += [(key, step.point, step.value) for step in control.acquire + control.commit + control.release]
+        yield from _overflows(site, raws)
+        for point in (site.points[at] for at in control.points if site.points[at].whole):
+            counts = control.resolution / abs(point.gain)
+            if counts < 0.999 or abs(counts - round(counts)) > 1e-3:
+                mend = f"Make it a multiple of {abs(point.scale):g} {point.unit}."
+                yield f"{key}.resolution", f"is not a whole number of counts of {point.name!r}. {mend}"
+    if beat := site.heartbeat:
+        yield from _overflows(site, [("heartbeat.value", at, beat.raw(0)) for at in beat.points])
+
+
+def _overflows(site: Site, raws: list[tuple[str, int, float]]) -> _Found:
+    for key, at, raw in raws:
+        point = site.points[at]
+        if not point.span[0] <= raw <= point.span[1]:
+            yield (
+                key,
+                f"is {raw:g} raw, which the {point.type} of {point.name!r} cannot hold. Check its type and scale.",
+            )

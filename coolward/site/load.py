@@ -1,0 +1,146 @@
+"""A site file to a `Site`."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from coolward.site.checks import check
+from coolward.site.controls import Control, Heartbeat, Interlock
+from coolward.site.equipment import Facility, Loop, Unit, Zone
+from coolward.site.errors import Mistake, suggest
+from coolward.site.formula import Derived
+from coolward.site.names import Names, find
+from coolward.site.point_list import read_point_list
+from coolward.site.points import Device, Point
+from coolward.site.policy import POLICY_KINDS
+from coolward.site.simulation import Simulation
+from coolward.site.site import Mode, Site
+from coolward.site.table import Period, Table, located, read_toml
+from coolward.site.templates import MOST_POINTS, stamp
+
+type _Tables = dict[str, Any]
+
+
+class _Outline(Table):
+    """The top of the file. Its tables are checked later, once the names that they use are known."""
+
+    name: str = Field(pattern=r"^\w[\w .-]*$")
+    mode: Mode = Mode.SHADOW
+    poll_period_s: Period = 2.0
+    control_period_s: Period = 60.0
+    devices: _Tables = Field(min_length=1)
+    points: _Tables = {}
+    derived: dict[str, str] = {}
+    zones: _Tables = Field(min_length=1)
+    units: _Tables
+    loops: _Tables = {}
+    controls: _Tables = Field(min_length=1)
+    interlocks: list[Any] = []
+    heartbeat: _Tables | None = None
+    facility: _Tables = {}
+    policy: _Tables = {"kind": "trim-respond"}
+    simulation: _Tables = {}
+
+
+def load_site(file: Path) -> Site:
+    """Raises `BadInput` with the file, the key and the mend."""
+    written = read_toml(file)
+    with located(file):
+        outline = _Outline.model_validate(written)
+    devices, points = _devices_and_points(file, outline)
+    tables = {
+        kind: _stamped(file, f"{kind}s", getattr(outline, f"{kind}s")) for kind in ("zone", "unit", "loop", "control")
+    }
+    names = Names(file, points, outline.derived, tables)
+
+    def one[T: Table](model: type[T], key: str, table: Any) -> T:
+        with located(file, key):
+            return model.model_validate(table, context=names)
+
+    def each[T: Table](model: type[T], kind: str) -> tuple[T, ...]:
+        return tuple(one(model, f"{kind}s.{name}", table | {"name": name}) for name, table in tables[kind].items())
+
+    with located(file, "policy.kind"):
+        if (kind := str(outline.policy.get("kind", ""))) not in POLICY_KINDS:
+            raise Mistake(f"{kind!r} is not a kind of policy. {suggest(kind, POLICY_KINDS)}")
+    site = Site(
+        file=file,
+        digest=hashlib.sha256(repr((written, points)).encode()).hexdigest(),
+        name=outline.name,
+        mode=outline.mode,
+        poll_period_s=outline.poll_period_s,
+        control_period_s=outline.control_period_s,
+        devices=devices,
+        points=points,
+        zones=each(Zone, "zone"),
+        units=each(Unit, "unit"),
+        loops=each(Loop, "loop"),
+        controls=each(Control, "control"),
+        interlocks=tuple(one(Interlock, f"interlocks[{n}]", table) for n, table in enumerate(outline.interlocks, 1)),
+        heartbeat=None if outline.heartbeat is None else one(Heartbeat, "heartbeat", outline.heartbeat),
+        facility=one(Facility, "facility", outline.facility),
+        policy=one(POLICY_KINDS[kind], "policy", outline.policy),
+        simulation=one(Simulation, "simulation", outline.simulation),
+        derived=tuple(point for point in names.points if isinstance(point, Derived)),  # last: tables add to them
+    )
+    with located(file):
+        check(site)
+    return site
+
+
+def _stamped(file: Path, section: str, tables: Any) -> _Tables:
+    """The tables of a section by name, with templates stamped out."""
+    stamped: _Tables = {}
+    for template, body in tables.items():
+        with located(file, f"{section}.{template}"):
+            if not isinstance(body, dict):
+                raise Mistake("must be a table of keys and values.")
+            for name, table in stamp(template, body):
+                if name in stamped:
+                    raise Mistake(f'makes the name {name!r} a second time. Make each name differ, as in "crah{{n}}".')
+                stamped[name] = table
+            if len(stamped) > MOST_POINTS:
+                raise Mistake(f"takes {section} past the limit of {MOST_POINTS:,}. Split the site.")
+    return stamped
+
+
+def _devices_and_points(file: Path, outline: _Outline) -> tuple[tuple[Device, ...], tuple[Point, ...]]:
+    tables = _stamped(file, "devices", outline.devices)
+    index = {name: at for at, name in enumerate(tables)}
+    devices = []
+    for name, table in tables.items():
+        own = {key: value for key, value in table.items() if key != "points"}
+        with located(file, f"devices.{name}"):
+            devices.append(Device.model_validate({"poll_period": f"{outline.poll_period_s}s"} | own | {"name": name}))
+    points: dict[str, Point] = {}
+    for source, key, name, table in _point_tables(file, outline.points, tables):
+        with located(source, f"{key}.device"):
+            device = index[find("device", table.get("device", ""), index)[0]]
+        with located(source, key):
+            if name in points:
+                raise Mistake(f"makes the name {name!r} a second time. Rename one.")
+            if len(points) == MOST_POINTS:
+                raise Mistake(f"takes the site past the limit of {MOST_POINTS:,} points. Split the site.")
+            points[name] = Point.model_validate(table | {"name": name, "device": device})
+    return tuple(devices), tuple(points.values())
+
+
+def _point_tables(file: Path, points: _Tables, devices: _Tables) -> Iterator[tuple[Path, str, str, _Tables]]:
+    """File, key, name and table of each point. A device's own points are named `device.point`."""
+    for name, table in _stamped(file, "points", points).items():
+        yield file, f"points.{name}", name, table
+    for device, table in devices.items():
+        key = f"devices.{device}.points"
+        match table.get("points", {}):
+            case str(path):
+                own = [(file.parent / path, *row) for row in read_point_list(file.parent / path)]
+            case dict(inline):
+                own = [(file, f"{key}.{name}", name, point) for name, point in _stamped(file, key, inline).items()]
+            case _:
+                with located(file, key):
+                    raise Mistake("must be the name of a CSV file, or a table of points.")
+        for source, place, name, point in own:
+            yield source, place, f"{device}.{name}", point | {"device": device}

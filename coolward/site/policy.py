@@ -1,0 +1,53 @@
+"""The `[policy]` table."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from coolward.site.errors import Mistake
+from coolward.site.names import ControlIndices, names_of
+from coolward.site.table import Kelvin, Percent, Positive, Table
+
+
+class OnnxSpec(Table):
+    kind: Literal["onnx"]
+    file: Path
+    inputs: tuple[int, ...]
+    outputs: ControlIndices
+    output_scale: Literal["unit", "physical"]
+
+    @field_validator("file")
+    @classmethod
+    def _beside_the_site_file(cls, file: Path, info: ValidationInfo) -> Path:
+        return names_of(info).file.parent / file
+
+    @field_validator("inputs", mode="before")
+    @classmethod
+    def _in_order_with_repeats(cls, written: Any, info: ValidationInfo) -> tuple[int, ...]:
+        if not isinstance(written, list) or not written:
+            raise Mistake('must list the model\'s inputs in order, like ["return_air", "it_power"].')
+        return tuple(at for name in written for at in names_of(info).readable(name, None))
+
+
+class TrimRespondSpec(Table):
+    """Steps are shares of each control's range, taken once a control period."""
+
+    kind: Literal["trim-respond"] = "trim-respond"
+    headroom_k: Kelvin = 2.0
+    """A sensor this close to its heat limit makes a request."""
+    ignore: int = Field(0, ge=0)
+    trim_pct: Annotated[Percent, Positive] = 1.0
+    respond_pct: Annotated[Percent, Positive] = 1.5
+    respond_max_pct: Annotated[Percent, Positive] = 6.0
+
+
+class PidSpec(Table):
+    kind: Literal["pid"] = "pid"
+    headroom_k: Kelvin = 3.0
+    """How far under its heat limit the hottest sensor is held."""
+
+
+type PolicySpec = OnnxSpec | TrimRespondSpec | PidSpec
+
+POLICY_KINDS: dict[str, type[PolicySpec]] = {"onnx": OnnxSpec, "trim-respond": TrimRespondSpec, "pid": PidSpec}

@@ -1,0 +1,1 @@
+"""The controller run against something other than the real plant."""
