@@ -1,0 +1,122 @@
+"""CSV files as people and spreadsheets save them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from coolward.site.errors import BadInput, read_text
+
+# A number by its decimal mark. The other mark, a space or an apostrophe may group the thousands.
+_NUMBERS = {
+    mark: re.compile(
+        rf"[-+]?(?=[{mark}]?\d)(?:[1-9]\d{{0,2}}(?:[{other}\s']\d{{3}})+|\d*)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_PLAIN = re.compile(r"-?\d{1,3}(?:\.(?!\d{3}$)\d+)?|-?\d{4,20}(?:\.\d+)?")  # most cells, and never in doubt
+_GROUPING = {".": re.compile(r"[,\s']"), ",": re.compile(r"[.\s']")}
+
+
+def _meanings(text: str) -> dict[str, float]:
+    """What `text` is worth under each decimal mark that makes it a number."""
+    text = text.replace("\N{MINUS SIGN}", "-")
+    return {
+        mark: float(_GROUPING[mark].sub("", text).replace(",", "."))
+        for mark, pattern in _NUMBERS.items()
+        if pattern.fullmatch(text)
+    }
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    delimiter: str
+    header_line: int
+    columns: Sequence[str]
+    """In lower case, with underscores for spaces."""
+    rows: Sequence[tuple[int, list[str]]]
+    """Line and cells of each row below the header that is not blank."""
+
+    def error(self, line: int, message: str) -> BadInput:
+        return BadInput(f"{self.path}: line {line}: {message}")
+
+    @cached_property
+    def records(self) -> list[tuple[int, dict[str, str]]]:
+        """Line and cells by column, for a file in which every cell has a heading."""
+        named = {column: at for at, column in enumerate(self.columns) if column}
+        for at, column in enumerate(self.columns):
+            if column and named[column] != at:
+                raise self.error(self.header_line, f"has the column {column!r} twice. Rename or remove one.")
+        for line, cells in self.rows:
+            if stray := next(filter(None, cells[len(self.columns) :]), None):
+                mend = f"Give it a heading, or put quotes around a cell that holds {self.delimiter!r}."
+                raise self.error(line, f"{stray!r} lies beyond the last column. {mend}")
+        return [
+            (line, {column: cells[at] if at < len(cells) else "" for column, at in named.items()})
+            for line, cells in self.rows
+        ]
+
+    def number(self, line: int, column: str, text: str) -> float:
+        """A finite number. One such as 1,234 is read only if the rest of the file shows which mark is the decimal."""
+        if _PLAIN.fullmatch(text):
+            return float(text)
+        meanings = _meanings(text)
+        if len(values := set(meanings.values())) > 1:
+            marks = self._decimal_marks or ({"."} if self.delimiter == "," and "." in text else meanings)
+            values = {meanings[mark] for mark in marks}
+        if len(values) > 1:
+            small, large = sorted(values, key=abs)
+            mend = f"Write {large:.0f}, or give the decimal a fourth place: {text}0."
+            raise self.error(line, f"{column}: {text!r} could be {small:g} or {large:.0f}. {mend}")
+        if not values or not math.isfinite(value := values.pop()):
+            problem = f"{text!r} is not a number" if text else "is empty"
+            raise self.error(line, f"{column}: {problem}. Write a plain number, such as 12.5.")
+        return value
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        """Those of the cells that can be read in only one way."""
+        return {mark for _, cells in self.rows for each in map(_meanings, cells) if len(each) == 1 for mark in each}
+
+
+def read_sheet(path: Path, is_header: Callable[[Sequence[str]], bool], header: str, *, most_mb: int) -> Sheet:
+    """The table below the first row that `is_header`, which `header` describes. Raises `BadInput`."""
+    text = read_text(path, most_mb=most_mb)
+    for delimiter in ";\t,":  # the comma last: in a file of one column it can only be a decimal mark
+        lines = io.StringIO(text)
+        for header_line, written in enumerate(lines, 1):
+            if is_header(columns := _headings(written, delimiter)):
+                rows = list(_rows(path, lines, delimiter, header_line))
+                sheet = Sheet(path, delimiter if len(columns) > 1 else ",", header_line, columns, rows)
+                if not rows:
+                    raise sheet.error(header_line, "has no rows below it. Add at least one.")
+                return sheet
+            if header_line == 100:  # more than any title block
+                break
+    raise BadInput(f"{path}: has no header. Above the data, put a line with {header}.")
+
+
+def _headings(line: str, delimiter: str) -> list[str]:
+    with suppress(csv.Error):
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        return [re.sub(r"[\s-]+", "_", cell.strip().casefold()) for cell in cells]
+    return []
+
+
+def _rows(path: Path, lines: Iterator[str], delimiter: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
+    # Strict, because a quote left open would otherwise swallow the rows after it.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = header_line + 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield line, cells
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise BadInput(f"{path}: line {line}: is not CSV: {error}. Check that its quotes come in pairs.") from None
