@@ -1,0 +1,100 @@
+"""A plant behind real Modbus TCP servers, at the site's own point map."""
+
+import ipaddress
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from pymodbus.constants import ExcCodes
+from pymodbus.exceptions import NoSuchIdException
+from pymodbus.server import ModbusTcpServer
+from pymodbus.simulator import DataType, SimData, SimDevice
+
+from coolward.plant.plant import Plant
+from coolward.site.errors import BadInput
+from coolward.site.points import modbus_endpoint
+
+_READ_INPUTS = 4
+_READS = 3, _READ_INPUTS
+
+
+@asynccontextmanager
+async def serve(plant: Plant) -> AsyncIterator[None]:
+    """Serve every device at its own url, on loopback only. The caller advances time. Raises `BadInput`."""
+    site = plant.site
+    ports: dict[tuple[str, int], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for at, device in enumerate(site.devices):
+        host, port, unit = modbus_endpoint(device.url)
+        if not _is_loopback(host):
+            raise BadInput(
+                f"{site.file}: devices.{device.name}.url: {host} is not this machine's loopback, and a simulated "
+                "plant is served nowhere else. Use 127.0.0.1 in a copy of the site file."
+            )
+        ports[host, port][unit].append(at)
+    async with AsyncExitStack() as servers:
+        for (host, port), units in ports.items():
+            devices = [_Device(plant, sharing).simulated(unit) for unit, sharing in units.items()]
+            server = ModbusTcpServer(devices, address=(host, port), ignore_missing_devices=True)
+            servers.push_async_callback(server.shutdown)
+            if not await server.listen():
+                name = site.devices[next(iter(units.values()))[0]].name
+                raise BadInput(
+                    f"{site.file}: devices.{name}.url: cannot listen on port {port} of {host}. "
+                    "Stop whatever is using it, or choose another port."
+                )
+        yield
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class _Device:
+    """One unit id. Several of the site's devices may share it."""
+
+    def __init__(self, plant: Plant, devices: list[int]) -> None:
+        self._plant = plant
+        self._devices = devices
+        self._owners: dict[str, dict[int, int]] = {"holding": {}, "input": {}}
+        """The point that each register belongs to."""
+        for at, point in enumerate(plant.site.points):
+            if point.device in devices:
+                self._owners[point.area] |= dict.fromkeys(range(point.start, point.start + point.width), at)
+
+    def simulated(self, unit: int) -> SimDevice:
+        holding, inputs = (
+            [SimData(address, datatype=DataType.REGISTERS) for address in owners] for owners in self._owners.values()
+        )
+        return SimDevice(unit, ([], [], holding, inputs), action=self._answer)
+
+    async def _answer(
+        self,
+        function: int,
+        first: int,
+        address: int,
+        count: int,
+        registers: list[int],
+        written: list[int] | list[bool] | None,
+    ) -> ExcCodes | None:
+        """pymodbus has already refused any request that touches an unmapped register."""
+        plant = self._plant
+        if not plant.reachable[self._devices].all():
+            raise NoSuchIdException("unreachable")  # the server then stays silent
+        owners = self._owners["input" if function == _READ_INPUTS else "holding"]
+        points = {at: plant.site.points[at] for at in map(owners.__getitem__, range(address, address + count))}
+        if written is not None:
+            if any(point.start < address or point.start + point.width > address + count for point in points.values()):
+                return ExcCodes.ILLEGAL_ADDRESS
+            for at, point in points.items():
+                words = written[point.start - address :][: point.width]
+                if not plant.write(at, point.decode([*words])):
+                    return ExcCodes.ILLEGAL_VALUE
+        elif function in _READS:  # the echo of a single write comes this way too, and repeats what was sent
+            for at, point in points.items():
+                if point.write_only:
+                    return ExcCodes.ILLEGAL_ADDRESS
+                registers[point.start - first : point.start - first + point.width] = point.encode(plant.raw.item(at))
+        return None
