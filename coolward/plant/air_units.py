@@ -10,7 +10,6 @@ from coolward.plant.physics import Drive
 from coolward.plant.thermo import AIR_KJ_KG_K, LATENT_KJ_KG, clip, compressor_capacity, compressor_kw, moisture
 from coolward.plant.water import Steering, WaterLoop
 from coolward.site.controls import Regulates
-from coolward.site.equipment import Unit
 from coolward.site.site import Site
 
 _SPARE = 1.4
@@ -44,11 +43,14 @@ class Surroundings:
 class AirUnit:
     """A CRAC or a CRAH: it modulates its compressor or its valve."""
 
+    _HOLDS = Regulates.SUPPLY_TEMPERATURE
+    """Where no control says otherwise."""
+
     def __init__(
         self, site: Site, at: int, steering: Steering, loop: WaterLoop | None, heat_kw: float, rng: Generator
     ) -> None:
         """`heat_kw` is its part of the zone's heat, which sizes whatever the file leaves out."""
-        spec: Unit = site.units[at]
+        spec = site.units[at]
         self.at = at
         self.spec = spec
         self.loop = loop
@@ -81,8 +83,6 @@ class AirUnit:
         self.supply_c = self._reset_c = 18.0
         self._return_c = 26.0
         self.fan_kw = self.coil_kw = self.latent_kw = self.vented_kw = self.power_kw = self.outdoor_kg_s = 0.0
-
-    _HOLDS = Regulates.SUPPLY_TEMPERATURE
 
     @property
     def stored_kj(self) -> float:

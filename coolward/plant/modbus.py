@@ -15,7 +15,7 @@ from coolward.site.errors import BadInput
 from coolward.site.points import modbus_endpoint
 
 _READ_INPUTS = 4
-_READS = 3, _READ_INPUTS
+_WRITE_ONE = 6
 
 
 @asynccontextmanager
@@ -92,7 +92,7 @@ class _Device:
                 words = written[point.start - address :][: point.width]
                 if not plant.write(at, point.decode([*words])):
                     return ExcCodes.ILLEGAL_VALUE
-        elif function in _READS:  # the echo of a single write comes this way too, and repeats what was sent
+        elif function != _WRITE_ONE:  # whose echo is fetched like a read, and repeats what was sent
             for at, point in points.items():
                 if point.write_only:
                     return ExcCodes.ILLEGAL_ADDRESS

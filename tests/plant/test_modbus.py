@@ -1,0 +1,115 @@
+import asyncio
+import dataclasses
+import socket
+from contextlib import asynccontextmanager, closing
+
+import pytest
+from pymodbus.client import AsyncModbusTcpClient
+from pymodbus.exceptions import ModbusIOException
+
+from coolward.plant.modbus import serve
+from coolward.site.errors import BadInput
+from coolward.site.points import modbus_endpoint
+from tests.plant.sites import SITES, at, edited, in_force, plant_of, shipped
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def moved(site, where):
+    """With every device at one host and port, each under a unit id of its own."""
+    devices = [
+        device.model_copy(update={"url": f"modbus+tcp://{where}/{unit}"}) for unit, device in enumerate(site.devices, 1)
+    ]
+    return dataclasses.replace(site, devices=tuple(devices))
+
+
+@asynccontextmanager
+async def served(site):
+    port = free_port()
+    plant = plant_of(moved(site, f"127.0.0.1:{port}"))
+    async with serve(plant):
+        with closing(AsyncModbusTcpClient("127.0.0.1", port=port, timeout=0.5, retries=0)) as client:
+            assert await client.connect()
+            yield plant, client
+
+
+@pytest.mark.parametrize("name", SITES)
+def test_every_point_is_served_as_the_plant_holds_it(name):
+    async def scenario():
+        async with served(shipped(name)) as (plant, client):
+            plant.advance(60)
+            for point, raw in zip(plant.site.points, plant.raw, strict=True):
+                read = client.read_holding_registers if point.area == "holding" else client.read_input_registers
+                unit = modbus_endpoint(plant.site.devices[point.device].url)[2]
+                reply = await read(point.start, count=point.width, device_id=unit)
+                assert reply.exception_code == 2 if point.write_only else point.decode(reply.registers) == raw
+
+    asyncio.run(scenario())
+
+
+def test_an_unmapped_register_fails_its_block():
+    async def scenario():
+        async with served(shipped("demo")) as (_, client):
+            assert len((await client.read_input_registers(0, count=5)).registers) == 5
+            assert (await client.read_input_registers(0, count=12)).exception_code == 2
+            assert (await client.write_register(3, 1)).exception_code == 2
+
+    asyncio.run(scenario())
+
+
+def test_a_write_reaches_the_plant_unless_it_is_refused():
+    async def scenario():
+        async with served(shipped("demo")) as (plant, client):
+            assert (await client.write_register(0, 190)).registers == [190]
+            assert (await client.write_register(1, 250)).exception_code == 3
+            assert (await client.read_holding_registers(0, count=2)).registers == [190, 100]
+            assert not (await client.write_registers(0, [200, 80])).isError()
+            assert plant.bms.setpoints == [20, 80]
+
+    asyncio.run(scenario())
+
+
+def test_a_write_must_cover_a_whole_point(tmp_path):
+    site = edited(tmp_path, "demo", ('"holding:1", type = "uint16"', '"holding:6", type = "float32"'))
+
+    async def scenario():
+        async with served(site) as (plant, client):
+            words = site.points[at(plant, "fan_setpoint")].encode(72.5)
+            assert (await client.write_register(6, words[0])).exception_code == 2
+            assert not (await client.write_registers(6, words)).isError()
+            assert in_force(plant, "fan") == 72.5
+
+    asyncio.run(scenario())
+
+
+def test_an_unreachable_device_is_silent():
+    async def scenario():
+        async with served(shipped("demo")) as (plant, client):
+            plant.reachable[0] = False
+            with pytest.raises(ModbusIOException):
+                await client.read_input_registers(0)
+
+    asyncio.run(scenario())
+
+
+async def serve_briefly(site):
+    async with serve(plant_of(site)):
+        pass
+
+
+def test_only_loopback_is_served(monkeypatch):
+    monkeypatch.setattr("coolward.plant.modbus.ModbusTcpServer", lambda *_, **__: pytest.fail("made a server"))
+    with pytest.raises(BadInput, match=r"devices\.crac1\.url: crac\.invalid is not"):
+        asyncio.run(serve_briefly(moved(shipped("demo"), "crac.invalid:502")))
+
+
+def test_a_taken_port_is_bad_input_and_a_closed_server_frees_its_own():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        site = moved(shipped("demo"), f"127.0.0.1:{listener.getsockname()[1]}")
+        with pytest.raises(BadInput, match=r"devices\.crac1\.url: cannot listen"):
+            asyncio.run(serve_briefly(site))
+    for _ in range(2):
+        asyncio.run(serve_briefly(site))
