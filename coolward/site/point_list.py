@@ -25,14 +25,17 @@ def read_point_list(path: Path) -> list[tuple[str, str, dict[str, Any]]]:
             raise sheet.error(sheet.header_line, f"has no column {column!r}. Add it.")
     points = []
     for line, cells in sheet.records:
-        if not (name := cells["name"]):
-            raise sheet.error(line, "name: is empty. Name the point, or remove the row.")
+        for column in _REQUIRED:
+            if not cells[column]:
+                raise sheet.error(line, f"{column}: is empty. Fill it in, or remove the row.")
         table = {column: _value(sheet, line, column, text) for column in _KEYS if (text := cells.get(column))}
-        points.append((f"line {line}", name, table))
+        if "int" in table["type"] and any(code % 1 for code in table.get("invalid", ())):
+            raise sheet.error(line, f"invalid: {cells['invalid']!r} is not whole. Separate codes with spaces.")
+        points.append((f"line {line}", cells["name"], table))
     return points
 
 
-def _value(sheet: Sheet, line: int, column: str, text: str) -> object:
+def _value(sheet: Sheet, line: int, column: str, text: str) -> Any:
     match column:
         case "scale":
             return sheet.number(line, column, text)
