@@ -7,6 +7,7 @@ import struct
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from pymodbus.client import AsyncModbusTcpClient
@@ -27,6 +28,7 @@ _WRITE_ONE, _WRITE_MANY = 6, 16
 _REFUSALS = {1: "illegal function", 2: "illegal address", 3: "illegal value", 4: "device failure", 6: "device busy"}
 _MENDED_BY_SPLITTING = (2, 3)  # 3 is how a device with a small buffer refuses a long block
 _GATEWAY_FAILURES = {10: "has no path to the device", 11: "got no answer from the device"}
+_NO_TIMEOUT = cast(float, None)  # for pymodbus: ours covers connecting too, and a second timer costs CPU
 
 POLLS_TO_REJOIN = 100
 """Split blocks are tried whole again this often, since a device may refuse good addresses while it starts."""
@@ -212,7 +214,7 @@ class ModbusLink:
                 if not (client and client.connected):
                     # A new client each time, so that nothing of the old connection can reach this one.
                     client = self._client = AsyncModbusTcpClient(
-                        self._host, port=self._port, timeout=math.inf, retries=0, reconnect_delay=0
+                        self._host, port=self._port, timeout=_NO_TIMEOUT, retries=0, reconnect_delay=0
                     )
                     client.ctx.framer = _Framer(False, None)
                     if not await client.connect():

@@ -1,0 +1,144 @@
+"""Client CPU to read a Modbus device, from the wire to a `Snapshot`: `python benchmarks/modbus.py [POINTS...]`.
+
+The two baselines use pymodbus alone, and stop at raw numbers: they convert no units and judge no quality.
+Half the points are int16 and half float32, in turn. The server is pymodbus's, in another process.
+"""
+
+import asyncio
+import itertools
+import multiprocessing
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from pymodbus.client import AsyncModbusTcpClient
+from pymodbus.server import ModbusTcpServer
+from pymodbus.simulator import DataType, SimData, SimDevice
+
+from coolward.drivers.modbus import MOST_REGISTERS, ModbusLink
+from coolward.drivers.readings import Readings
+from coolward.site.load import load_site
+from coolward.site.points import Point
+from coolward.site.site import Site
+from coolward.site.snapshot import Floats
+
+ROUNDS = 7
+POINTS_PER_ROUND = 5000  # small sites are read many times, to outlast the clock's grain
+
+SITE = """
+name = "benchmark"
+[devices.d]
+url = "modbus+tcp://127.0.0.1:{port}/1"
+[devices.d.points]
+"t{{n}}" = {{ each.n = "0..{last}", address = "holding:{{3*n}}", type = "int16", scale = 0.1, unit = "degC" }}
+"p{{n}}" = {{ each.n = "0..{last}", address = "holding:{{3*n+1}}", type = "float32", unit = "kW" }}
+[zones.hall]
+volume = "600 m^3"
+it_power = "d.p0"
+rated_it_power = "120 kW"
+limits = [{{ role = "inlet", points = ["d.t1"], max = "27 degC" }}]
+[units.crac]
+kind = "crac"
+zone = "hall"
+rated_airflow = "12 kg/s"
+supply_temperature = "d.t2"
+return_temperature = "d.t3"
+[controls.supply]
+point = "d.t0"
+regulates = "supply_temperature"
+units = ["crac"]
+min = "14 degC"
+max = "24 degC"
+max_step = "0.5 K"
+"""
+
+
+def serve(registers: int, port_to: Connection) -> None:
+    async def run() -> None:
+        words = [0x4100 + address % 251 for address in range(registers)]  # plausible as either type
+        device = SimDevice(1, [SimData(0, values=words, datatype=DataType.REGISTERS)])
+        server = ModbusTcpServer(device, address=("127.0.0.1", 0))
+        await server.serve_forever(background=True)
+        port_to.send(cast(asyncio.Server, server.transport).sockets[0].getsockname()[1])
+        await server.serving
+
+    asyncio.run(run())
+
+
+def site_of(count: int, port: int) -> Site:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "site.toml")
+        file.write_text(SITE.format(port=port, last=count // 2 - 1))
+        return load_site(file)
+
+
+def baseline(
+    client: AsyncModbusTcpClient, points: Sequence[Point], per_request: int
+) -> Callable[[], Awaitable[Floats]]:
+    requests = []
+    for batch in itertools.batched(
+        sorted(enumerate(points), key=lambda pair: pair[1].start), per_request, strict=False
+    ):
+        start = batch[0][1].start
+        parts = [
+            (at, slice(p.start - start, p.start - start + p.width), client.DATATYPE[p.type.name]) for at, p in batch
+        ]
+        requests.append((start, parts[-1][1].stop, parts))
+
+    async def read() -> Floats:
+        raw: list[object] = [0.0] * len(points)
+        for start, count, parts in requests:
+            words = (await client.read_holding_registers(start, count=count)).registers
+            for at, part, kind in parts:
+                raw[at] = client.convert_from_registers(words[part], kind)
+        return np.array(raw)
+
+    return read
+
+
+async def measure(count: int, port: int) -> list[float]:
+    """Median CPU seconds of one poll by each way. The ways take turns, so that they share the machine's moods."""
+    site = site_of(count, port)
+    readings = Readings(site)
+    async with AsyncModbusTcpClient("127.0.0.1", port=port) as client:
+        with closing(ModbusLink(site.devices[0].url, 5.0, site.points)) as link:
+
+            async def ours() -> Floats:
+                readings.update(readings.polled[0], await link.poll(), 0.0)
+                return readings.freeze(0.0).values
+
+            baselines = [baseline(client, site.points, size) for size in (MOST_REGISTERS * 2 // 3, 1)]
+            for way in baselines:
+                np.testing.assert_allclose(await ours(), await way() * [point.gain for point in site.points])
+            repeats = max(1, POINTS_PER_ROUND // count)
+            taken_s: dict[Callable[[], Awaitable[Floats]], list[float]] = {way: [] for way in (ours, *baselines)}
+            for _, way in itertools.product(range(ROUNDS), taken_s):
+                start_s = time.process_time()
+                for _ in range(repeats):
+                    await way()
+                taken_s[way].append((time.process_time() - start_s) / repeats)
+    return [statistics.median(times_s) for times_s in taken_s.values()]
+
+
+def main(counts: Sequence[int]) -> None:
+    port_from, port_to = multiprocessing.Pipe(duplex=False)
+    server = multiprocessing.Process(target=serve, args=(max(counts) * 3 // 2, port_to), daemon=True)
+    server.start()
+    port_to.close()
+    port = port_from.recv()
+    print(f"{'points':>7} {'coolward':>11} {'pymodbus, batched':>21} {'one request a point':>21}")
+    for count in counts:
+        ours_s, *others_s = asyncio.run(measure(count, port))
+        others = (f"{other_s * 1e3:9.2f} ms {other_s / ours_s:7.1f}x" for other_s in others_s)
+        print(f"{count:7,} {ours_s * 1e3:8.2f} ms", *others)
+
+
+if __name__ == "__main__":
+    main([int(count) for count in sys.argv[1:]] or [100, 1000, 10_000])
