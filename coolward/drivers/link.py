@@ -1,6 +1,6 @@
 """What every protocol offers: one device, in raw values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from coolward.site.points import Register
@@ -34,3 +34,19 @@ def open_link(url: str, timeout_s: float, polled: Sequence[Register] = ()) -> Li
     from coolward.drivers.modbus import ModbusLink
 
     return ModbusLink(url, timeout_s, polled)
+
+
+class Links:
+    """Links by url. One that is not known is opened: a hand-back record may name a device that the site no longer has."""
+
+    def __init__(self, known: Iterable[tuple[str, Link]] = ()) -> None:
+        self._links = dict(known)
+
+    def to(self, url: str, timeout_s: float) -> Link:
+        if url not in self._links:
+            self._links[url] = open_link(url, timeout_s)
+        return self._links[url]
+
+    def close(self) -> None:
+        for link in self._links.values():
+            link.close()

@@ -1,0 +1,3 @@
+from coolward.cli import main
+
+main()

@@ -1,0 +1,31 @@
+"""The command line. Each command imports its work when it runs, so that `--help` is quick."""
+
+import sys
+
+from cyclopts import App, CycloptsError, Parameter
+
+from coolward.cli import check, demo, operate, plant, simulate
+from coolward.site.errors import BadInput
+
+app = App(
+    name="coolward",
+    help="Saves cooling power in data centres without overheating them.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_int_as_exit_code_else_zero",
+    exit_on_error=False,
+)
+for order, command in enumerate(
+    [demo.demo, check.check, operate.run, operate.ack, operate.release, plant.plant, simulate.simulate]
+):
+    app.command(command, sort_key=order)
+
+
+def main() -> None:
+    """Exits with 0 for success, 1 for a failed check or verdict, and 2 for bad input."""
+    try:
+        sys.exit(app())
+    except CycloptsError:  # it has printed itself
+        sys.exit(2)
+    except BadInput as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)

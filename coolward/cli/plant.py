@@ -1,0 +1,53 @@
+"""`plant`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from coolward.cli.options import Duration, SiteFile, World, positive, seconds
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from coolward.daemon.clock import Clock
+    from coolward.plant.plant import Plant
+
+_TICK_S = 0.05
+
+
+def plant(
+    site: SiteFile,
+    /,
+    *,
+    world: World = World(),  # noqa: B008
+    speed: Annotated[float, Parameter(help="Simulated seconds to a real one.")] = 1.0,
+    duration: Duration = None,
+) -> None:
+    """Serve a simulated plant at the site's own point map, on loopback."""
+    import asyncio
+    from contextlib import closing
+
+    from coolward.cli.signals import stop_on_signal
+    from coolward.daemon.clock import Clock
+    from coolward.plant.modbus import serve
+    from coolward.site.load import load_site
+
+    loaded, duration_s = load_site(site), seconds("--duration", duration)
+    positive("--speed", speed, 10_000)
+
+    async def run(simulated: Plant) -> None:
+        stop_on_signal(stop := asyncio.Event(), duration_s)
+        async with serve(simulated):
+            print(f"Serving a simulated {loaded.name}:", *(device.url for device in loaded.devices), flush=True)
+            await keep_time(simulated, Clock(speed), stop)
+
+    with closing(world.plants(loaded)()) as simulated:
+        asyncio.run(run(simulated))
+
+
+async def keep_time(simulated: Plant, clock: Clock, stop: asyncio.Event) -> None:
+    import asyncio
+
+    while not stop.is_set():
+        await asyncio.sleep(_TICK_S)
+        simulated.advance(clock.now_s() - simulated.time_s)

@@ -1,0 +1,52 @@
+"""One cycle, from a snapshot to the writes: the part that the daemon and a simulation share."""
+
+import asyncio
+import math
+from concurrent.futures import Future
+
+from coolward.controller import Controller
+from coolward.daemon.holder import Holder
+from coolward.history.journal import Journal
+from coolward.site.decision import Action, Decision, Inputs, PolicyFailure, Proposal
+from coolward.site.site import Site
+from coolward.site.snapshot import Snapshot
+
+
+class Cycle:
+    def __init__(self, site: Site, controller: Controller, holder: Holder | None, journal: Journal | None) -> None:
+        self._site, self._controller, self.holder, self._journal = site, controller, holder, journal
+        self._state = controller.start(hands_off=holder is not None and holder.file.record.hands_off)
+        self._ask_at_s = -math.inf
+        self.appended: Future[bool] | None = None
+        """The journal's answer for the latest cycle."""
+
+    def run(
+        self,
+        time_s: float,
+        utc_s: float,
+        snapshot: Snapshot,
+        proposal: Proposal | PolicyFailure | None,
+        actions: tuple[Action, ...] = (),
+    ) -> tuple[Inputs, Decision]:
+        holder = self.holder
+        results, lapsed = (holder.results(), holder.lapsed(time_s)) if holder else ((), ())
+        inputs = Inputs(time_s, snapshot, proposal, results, lapsed, actions)
+        self._state, decision = self._controller.step(self._state, inputs)
+        stored = None
+        if self._journal:
+            eases = holder is not None and any(not write.adds_cooling for write in decision.writes)
+            self.appended = self._journal.append(inputs, decision, utc_s, durable=eases)
+            stored = asyncio.shield(asyncio.wrap_future(self.appended)) if eases else None
+        if holder:
+            if Action.FORCE_RELEASE in actions:
+                holder.force()
+            holder.act(decision, stored)
+        return inputs, decision
+
+    def policy_is_due(self, time_s: float) -> bool:
+        """True once a control period. The policy sees this poll's snapshot, and its answer joins a later cycle."""
+        if time_s < self._ask_at_s - self._site.poll_period_s / 2:
+            return False
+        period_s = self._site.control_period_s
+        self._ask_at_s = self._ask_at_s + period_s if time_s - self._ask_at_s < period_s / 2 else time_s + period_s
+        return True

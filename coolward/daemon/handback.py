@@ -1,0 +1,113 @@
+"""Giving the equipment back, from the record alone (H2, H3). The only writes that do not pass the gate."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from coolward.daemon.record import Entry, RecordFile, Target, Wire
+from coolward.drivers.link import Link, LinkError
+
+type LinkTo = Callable[[Wire], Link]
+
+
+async def write(link_to: LinkTo, wire: Wire, raw: float, *, read_back: bool = True) -> None:
+    await link_to(wire).write(wire.register_, raw, read_back=read_back and wire.readable)
+
+
+async def in_force(link_to: LinkTo, target: Target) -> float:
+    raw = await link_to(target.witness).read(target.witness.register_) * target.gain + target.offset
+    if not math.isfinite(raw):
+        raise LinkError(f"{target.witness.name} holds no number")
+    return raw
+
+
+@dataclass
+class HandBack:
+    """One hand-back, over as many attempts as it takes."""
+
+    file: RecordFile
+    link_to: LinkTo
+    force: bool = False
+    outcomes: dict[str, str] = field(default_factory=dict)
+    """What became of each entry so far, in words."""
+    _tried: set[str] = field(default_factory=set)
+
+    @property
+    def unfinished(self) -> list[str]:
+        """The entries that another attempt could close."""
+        return [name for name, entry in self.file.record.entries.items() if self.force or not entry.kept]
+
+    async def attempt(self) -> None:
+        """Goes on past any device that fails. Cooling is added before it is taken away (G4)."""
+        entries, names = self.file.record.entries, self.unfinished
+        await asyncio.gather(*(self._restore(name, entries[name], adding_only=True) for name in names))
+        restored = await asyncio.gather(*(self._restore(name, entries[name]) for name in names))
+        # Entries may share an enable point, so none is dropped before every value has had its turn.
+        needed = [step for entry in entries.values() if entry.kept and not self.force for step in entry.release]
+        waiting = [s for name, done in zip(names, restored, strict=True) if not done and name not in self._tried
+                   for s in entries[name].release]  # fmt: skip
+        for name, done in zip(names, restored, strict=True):
+            entry = entries[name]
+            steps = [
+                step for step in entry.release if step not in needed and any(t.ours for t in entry.targets.values())
+            ]
+            if not any(step in waiting for step in steps) and await self._run(name, steps) and done:
+                del entries[name]
+        self._tried.update(names)
+        await self.file.save()
+
+    async def _restore(self, name: str, entry: Entry, *, adding_only: bool = False) -> bool:
+        """Whether every point is verified as found, or is a person's."""
+        self.outcomes[name], entry.kept = "restored", False
+        targets = [*entry.targets.values()]
+        due = await asyncio.gather(*(self._is_due(name, entry, target, adding_only) for target in targets))
+        moved = [target for target, is_due in zip(targets, due, strict=True) if is_due]
+        if moved:
+            await asyncio.gather(*(self._run(name, [(target.wire, target.found)]) for target in moved))
+            await self._run(name, entry.commit, read_back=False)
+            due += await asyncio.gather(*(self._is_due(name, entry, target, adding_only) for target in moved))
+        if (late := any(due[len(targets) :])) and self.outcomes[name] == "restored":
+            self.outcomes[name] = "not restored: the equipment does not show the value yet"
+        return not (late or None in due or entry.kept)
+
+    async def _is_due(self, name: str, entry: Entry, target: Target, adding_only: bool) -> bool | None:
+        """Whether the found value has to be written. None if we cannot tell."""
+        try:
+            now = await in_force(self.link_to, target)
+        except LinkError as error:
+            self.outcomes[name] = f"not restored: {error}"
+            return None
+        if abs(now - target.found) <= target.tolerance:
+            return False
+        if target.ours is not None and all(abs(now - raw) > target.tolerance for raw in target.ours):
+            self.outcomes[name] = "left alone: someone else has changed it"
+            return False
+        eases = target.cools * (now - target.found) > 0
+        if eases and entry.hot and not self.force:
+            self.outcomes[name], entry.kept = "kept, because a zone is hot; `release --force` restores it", True
+            return False
+        return not (eases and adding_only)
+
+    async def _run(self, name: str, steps: list[tuple[Wire, float]], *, read_back: bool = True) -> bool:
+        done = True
+        for wire, raw in steps:
+            try:
+                await write(self.link_to, wire, raw, read_back=read_back)
+            except LinkError as error:
+                self.outcomes[name], done = f"not restored: {error}", False
+        return done
+
+    async def finish(self, within_s: float) -> None:
+        """Attempts until nothing is left to do, or time runs out."""
+        try:
+            async with asyncio.timeout(within_s):
+                await self.attempt()
+                pause_s = 0.2
+                while self.unfinished:
+                    await asyncio.sleep(pause_s := min(2 * pause_s, 5))
+                    await self.attempt()
+        except TimeoutError:
+            for name in self.unfinished:
+                if not self.outcomes.get(name, "").startswith("not"):
+                    self.outcomes[name] = "not restored: no answer in time"

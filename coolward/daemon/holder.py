@@ -1,0 +1,257 @@
+"""Carries decisions out: takes the site over, writes, beats and hands back. Shadow mode has none of this (M1)."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Coroutine, Hashable
+from typing import Any
+
+import structlog
+
+from coolward.daemon import record
+from coolward.daemon.handback import HandBack, LinkTo, in_force, write
+from coolward.daemon.record import Entry, RecordFile, Target
+from coolward.drivers.link import LinkError
+from coolward.site.decision import Decision, State, Write, WriteResult
+from coolward.site.site import Site
+
+DISK_WAIT_S = 5.0
+"""After this, a write that takes cooling away is given up."""
+NOTE_WAIT_S = 0.05
+"""A write that adds cooling gives the record this long to learn its value, so that a crash cannot disown it."""
+LONGEST_RETRY_S = 30.0
+
+log = structlog.get_logger()
+
+
+class Holder:
+    """`act` starts the work and returns, so that no device can delay the next poll."""
+
+    def __init__(self, site: Site, link_to: LinkTo, file: RecordFile) -> None:
+        self._site, self._link_to, self.file = site, link_to, file
+        written = [point for control in site.controls for point in control.points]
+        written += [step.point for control in site.controls for step in control.acquire + control.commit]
+        written += [loop.requests for loop in site.loops if loop.requests is not None]
+        self._beats = site.heartbeat.points if site.heartbeat else ()
+        self._wires = {at: record.wire(site, at) for at in (*written, *self._beats)}
+        self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
+        self._results: list[WriteResult] = []
+        self._state: State | None = None
+        self._hot_zones: tuple[int, ...] | None = None
+        self._synced: set[str] = set()
+        """The points whose found value is on disk."""
+        self._beat = 0
+        self._heard_s: dict[int, float] = {}
+        self._requests: dict[int, int] = {}
+        self.hand_back = HandBack(file, link_to)
+        self._retry_s = self._retry_at_s = 0.0
+
+    def results(self) -> tuple[WriteResult, ...]:
+        results, self._results = self._results, []
+        return tuple(results)
+
+    def lapsed(self, time_s: float) -> tuple[int, ...]:
+        if not self._site.heartbeat:
+            return ()
+        since_s = time_s - self._site.heartbeat.timeout_s + self._site.poll_period_s / 2
+        return tuple([point for point, heard_s in self._heard_s.items() if heard_s < since_s])
+
+    def act(self, decision: Decision, stored: Awaitable[bool] | None) -> None:
+        """`stored` tells when the decision is on disk; None if there is no journal."""
+        self._follow(decision.state, decision.time_s)
+        if decision.hot_zones != self._hot_zones:
+            self._hot_zones = decision.hot_zones
+            self._mark_hot()
+            self.file.save()
+        if decision.state is State.RELEASED and decision.time_s >= self._retry_at_s and self.hand_back.unfinished:
+            self._retry_s = min(2 * self._retry_s or self._site.poll_period_s, LONGEST_RETRY_S)
+            self._retry_at_s = decision.time_s + self._retry_s
+            self._start("hand back", self._attempt_hand_back())
+        if not decision.state.holding:
+            return
+        if not self._synced:
+            self._start("take over", self._take_over())
+        self._write_all(decision, stored)
+        if self._synced:
+            self._beat += 1
+            for point in self._beats:
+                self._start(("beat", point), self._pulse(point, decision.time_s))
+            for at, count in enumerate(decision.requests):
+                if (asked := self._site.loops[at].requests) is not None and self._requests.get(at) != count:
+                    self._start(("requests", at), self._request(at, asked, count))
+
+    def force(self) -> None:
+        """The next hand-back restores everything, hot or not."""
+        self.hand_back.force, self._retry_at_s = True, -math.inf
+
+    async def idle(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks.values())
+
+    async def let_go(self, within_s: float) -> None:
+        """At shutdown. Under `hands_off` nothing is written, and the record stays open."""
+        self._cancel(*self._tasks)
+        if not self.file.record.hands_off:
+            await self.hand_back.finish(within_s)
+        self._report()
+
+    def _follow(self, state: State, time_s: float) -> None:
+        before, self._state = self._state, state
+        if state is before or (before is not None and before.holding and state.holding):
+            return
+        self._cancel(*self._tasks)
+        self._synced, self._requests = set(), {}
+        self._heard_s = dict.fromkeys(self._beats, time_s) if state.holding else {}
+        self.hand_back = HandBack(self.file, self._link_to, self.hand_back.force)
+        self._retry_s, self._retry_at_s = 0.0, -math.inf
+        self.file.record.hands_off = state is State.HANDS_OFF
+        self.file.save()
+
+    def _start(self, key: Hashable, work: Coroutine[Any, Any, Any]) -> None:
+        """Unless the same work is still under way."""
+        if key in self._tasks:
+            work.close()
+        elif not (task := asyncio.create_task(work, eager_start=True)).done():
+            self._tasks[key] = task
+            task.add_done_callback(lambda done: self._tasks.get(key) is done and self._tasks.pop(key))
+
+    def _cancel(self, *keys: Hashable) -> None:
+        for key in keys:
+            if task := self._tasks.pop(key, None):
+                task.cancel()
+
+    async def _attempt_hand_back(self) -> None:
+        before = dict(self.hand_back.outcomes)
+        await self.hand_back.attempt()
+        if self.hand_back.outcomes != before:
+            self._report()
+
+    def _report(self) -> None:
+        if self.file.record.entries:
+            log.warning("hand-back is unfinished", outcomes=self.hand_back.outcomes, open=[*self.file.record.entries])
+        elif self.hand_back.outcomes:
+            log.info("handed back", outcomes=self.hand_back.outcomes)
+
+    def _mark_hot(self) -> None:
+        for control, zones in zip(self._site.controls, self._site.zones_served, strict=True):
+            if entry := self.file.record.entries.get(control.name):
+                entry.hot = not set(zones).isdisjoint(self._hot_zones or ())
+
+    async def _take_over(self) -> None:
+        await asyncio.gather(*(self._learn(at) for at in range(len(self._site.controls))))
+        if error := await self._sync():
+            log.error("no takeover without a hand-back record", error=str(error))
+
+    async def _sync(self) -> OSError | None:
+        self._mark_hot()
+        names = {name for entry in self.file.record.entries.values() for name in entry.targets}
+        if not (error := await self.file.save()):
+            self._synced = names
+        return error
+
+    async def _learn(self, at: int) -> None:
+        control = self._site.controls[at]
+        targets = [record.target(self._site, control, place) for place in range(len(control.points))]
+        await asyncio.gather(
+            *(self._add(control.name, record.entry(self._site, control), target) for target in targets)
+        )
+
+    async def _add(self, name: str, new: Entry, target: Target) -> None:
+        """What an open record holds stands: by now the equipment may be showing our own values (H4)."""
+        entries = self.file.record.entries
+        if target.wire.name not in entries.get(name, new).targets:
+            try:
+                target.found = await in_force(self._link_to, target)
+            except LinkError:
+                return  # not recorded, so not written; the next write tries again
+            entries.setdefault(name, new).targets.setdefault(target.wire.name, target)
+        entries[name].kept = False
+
+    def _write_all(self, decision: Decision, stored: Awaitable[bool] | None) -> None:
+        if decision.writes:  # what an earlier decision would take away no longer stands
+            self._cancel(*(("ease", at) for at in range(len(self._site.controls))))
+        for order in decision.writes:
+            was = decision.in_force[order.control]
+            if order.adds_cooling:
+                self._start(("add", order.control), self._write(order, was, None))
+            else:
+                self._start(("ease", order.control), self._write(order, was, stored))
+
+    async def _write(self, order: Write, was: float, stored: Awaitable[bool] | None) -> bool:
+        try:
+            await self._prepare(order, was, stored)
+            await self._send(order)
+        except (LinkError, OSError) as error:
+            self._results.append(WriteResult(order.control, order.value, str(error) or "the disk is too slow"))
+            return False
+        self._results.append(WriteResult(order.control, order.value))
+        return True
+
+    async def _prepare(self, order: Write, was: float, stored: Awaitable[bool] | None) -> None:
+        """Whatever must be on disk, or verified, before this write (H1, G4, G5)."""
+        control = self._site.controls[order.control]
+        adding = [self._tasks[key] for at in range(len(self._site.controls)) if (key := ("add", at)) in self._tasks]
+        if takeover := self._tasks.get("take over"):
+            await asyncio.shield(takeover)
+        points = [self._site.points[at] for at in control.points]
+        if not any(point.name in self._synced for point in points):
+            await self._learn(order.control)
+            if error := await self._sync():
+                raise error
+        elif any(point.name not in self._synced for point in points):
+            self._start(("learn", order.control), self._take_over())  # a unit that was away must not delay the rest
+        for point in points:
+            if point.name in self._synced:
+                values = [order.value] if math.isnan(was) else [was, order.value]
+                self.file.record.entries[control.name].targets[point.name].note(*map(point.raw, values))
+        noted = self.file.save()
+        if order.adds_cooling:
+            if not noted.done():
+                await asyncio.wait([noted], timeout=NOTE_WAIT_S)
+            return
+        async with asyncio.timeout(DISK_WAIT_S):
+            if await noted or not (stored is None or await stored):
+                raise OSError("its decision could not be stored")
+        # Those that failed before this write started have left their results.
+        if not all([await asyncio.shield(task) for task in adding]) or any(result.error for result in self._results):
+            raise LinkError("cooling that had to come first was not verified")
+
+    async def _send(self, order: Write) -> None:
+        control = self._site.controls[order.control]
+        points = [at for at in control.points if self._site.points[at].name in self._synced]
+        if not points:
+            raise LinkError("its setpoint could not be read for the hand-back record")
+        for step in control.acquire:
+            wire = self._wires[step.point]
+            if not wire.readable or await self._link_to(wire).read(wire.register_) != step.value:
+                await write(self._link_to, wire, step.value)
+        errors = await asyncio.gather(
+            *(write(self._link_to, self._wires[at], self._site.points[at].raw(order.value)) for at in points),
+            return_exceptions=True,
+        )
+        if not all(errors):
+            for step in control.commit:
+                await write(self._link_to, self._wires[step.point], step.value, read_back=False)
+        for error in filter(None, errors):
+            raise error
+
+    async def _pulse(self, point: int, time_s: float) -> None:
+        assert self._site.heartbeat
+        try:  # a timer counts down as soon as it is written, so there is nothing to read back
+            await write(self._link_to, self._wires[point], self._site.heartbeat.raw(self._beat), read_back=False)
+        except LinkError:
+            return  # `lapsed` tells
+        self._heard_s[point] = time_s
+
+    async def _request(self, loop: int, point: int, count: int) -> None:
+        wire = self._wires[point]
+        if wire.name not in self._synced:
+            await self._add(
+                f"{self._site.loops[loop].name} requests", Entry(), Target(wire=wire, witness=wire, ours=None)
+            )
+            await self._sync()
+        if wire.name in self._synced:
+            try:
+                await write(self._link_to, wire, self._site.points[point].raw(count))
+            except LinkError:
+                return  # the next poll tries again
+            self._requests[loop] = count

@@ -1,0 +1,59 @@
+"""Each device polled at its own pace, so that a dead one delays no other."""
+
+import asyncio
+import math
+
+import structlog
+
+from coolward.daemon.clock import Clock
+from coolward.drivers.link import Link, LinkError, open_link
+from coolward.drivers.readings import Readings
+from coolward.site.site import Site
+from coolward.site.snapshot import Snapshot
+
+log = structlog.get_logger()
+
+
+class Poller:
+    def __init__(self, site: Site, clock: Clock) -> None:
+        self._site, self._clock, self._readings = site, clock, Readings(site)
+        self.links: list[Link] = [
+            open_link(device.url, device.timeout_s, [site.points[at] for at in points])
+            for device, points in zip(site.devices, self._readings.polled, strict=True)
+        ]
+        self._due_s = [-math.inf] * len(site.devices)
+        self._polls: dict[int, asyncio.Task[None]] = {}
+        self._down: set[int] = set()
+
+    async def snapshot(self) -> Snapshot:
+        """Polls the devices that are due. Those that take over half a poll period go on, and join a later snapshot."""
+        now_s, half_s = self._clock.now_s(), self._site.poll_period_s / 2
+        for at, poll in [*self._polls.items()]:
+            if poll.done():
+                self._polls.pop(at).result()
+        for at, device in enumerate(self._site.devices):
+            if now_s >= self._due_s[at] and at not in self._polls and self._readings.polled[at].size:
+                self._due_s[at] = now_s + device.poll_period_s - half_s
+                self._polls[at] = asyncio.create_task(self._poll(at, now_s))
+        if awaited := [poll for at, poll in self._polls.items() if at not in self._down]:
+            await asyncio.wait(awaited, timeout=self._clock.real_s(half_s))
+        return self._readings.freeze(self._clock.now_s())
+
+    async def _poll(self, at: int, time_s: float) -> None:
+        name = self._site.devices[at].name
+        try:
+            self._readings.update(self._readings.polled[at], await self.links[at].poll(), time_s)
+        except LinkError as error:
+            if at not in self._down:
+                log.warning("device does not answer", device=name, error=str(error))
+            self._down.add(at)
+        else:
+            if at in self._down:
+                log.info("device answers again", device=name)
+            self._down.discard(at)
+
+    def close(self) -> None:
+        for poll in self._polls.values():
+            poll.cancel()
+        for link in self.links:
+            link.close()

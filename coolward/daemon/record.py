@@ -1,0 +1,141 @@
+"""The hand-back record: what the equipment held before us, in wire terms, so that it needs no other file (H1)."""
+
+import asyncio
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from coolward.site.controls import Control, Regulates, Step
+from coolward.site.errors import BadInput, read_text
+from coolward.site.points import Register
+from coolward.site.site import Site
+
+_OURS_KEPT = 6
+
+
+class Wire(BaseModel):
+    name: str
+    url: str
+    timeout_s: float
+    register_: Register
+    readable: bool
+
+
+class Target(BaseModel):
+    """A point that we write. Every value is raw, in its own terms."""
+
+    wire: Wire
+    witness: Wire
+    """Shows what is in force, as witness * gain + offset."""
+    gain: float = 1.0
+    offset: float = 0.0
+    tolerance: float = 0.0
+    cools: int = 0
+    found: float = 0.0
+    ours: list[float] | None = []
+    """Our latest writes. Any other value is a person's. None where nobody else writes."""
+
+    def note(self, *raws: float) -> None:
+        self.ours = [*(raw for raw in self.ours or [] if raw not in raws), *raws][-_OURS_KEPT:]
+
+
+class Entry(BaseModel):
+    targets: dict[str, Target] = {}
+    commit: list[tuple[Wire, float]] = []
+    release: list[tuple[Wire, float]] = []
+    hot: bool = False
+    """A zone that it serves is in `protect` (H3)."""
+    kept: bool = False
+    """It was left cooling more than it was found, until `release --force`."""
+
+
+class Record(BaseModel):
+    format: Literal[1] = 1
+    hands_off: bool = False
+    entries: dict[str, Entry] = {}
+
+
+class RecordFile:
+    """Without a path, as in a simulation, the record lives in memory alone."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._writer = path, ThreadPoolExecutor(1, "record")
+        self.record = Record()
+        if path and path.exists():
+            try:
+                self.record = Record.model_validate_json(read_text(path, most_mb=100))
+            except ValidationError as error:
+                problem = f"{'.'.join(map(str, error.errors()[0]['loc']))}: {error.errors()[0]['msg']}"
+                mend = "If a newer coolward wrote it, use that. If not, set its `found` values by hand and remove it."
+                raise BadInput(f"{path}: is not a hand-back record that can be read ({problem}). {mend}") from None
+
+    def save(self) -> asyncio.Future[OSError | None]:
+        """Gives None once the record as it stands is synced. An empty record is no file."""
+        loop = asyncio.get_running_loop()
+        if self._path is None:
+            saved: asyncio.Future[OSError | None] = loop.create_future()
+            saved.set_result(None)
+            return saved
+        text = self.record.model_dump_json(indent=1) if self.record.entries else None
+        return asyncio.shield(loop.run_in_executor(self._writer, _replace, self._path, text))
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+
+def _replace(path: Path, text: str | None) -> OSError | None:
+    try:
+        if text is None:
+            path.unlink(missing_ok=True)
+        else:
+            with (draft := path.with_suffix(".new")).open("w", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file)
+            draft.replace(path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        return error
+    return None
+
+
+def wire(site: Site, at: int) -> Wire:
+    point = site.points[at]
+    device = site.devices[point.device]
+    register = Register(**point.model_dump(include=set(Register.model_fields)))
+    return Wire(
+        name=point.name, url=device.url, timeout_s=device.timeout_s, register_=register, readable=not point.write_only
+    )
+
+
+def entry(site: Site, control: Control) -> Entry:
+    """With no target yet: each joins once it has been read."""
+
+    def steps(sequence: tuple[Step, ...]) -> list[tuple[Wire, float]]:
+        return [(wire(site, step.point), step.value) for step in sequence]
+
+    return Entry(commit=steps(control.commit), release=steps(control.release))
+
+
+def target(site: Site, control: Control, place: int) -> Target:
+    """For the `place`-th point of `control`, with `found` still to be read."""
+    at = control.points[place]
+    seen = control.feedback[place if len(control.feedback) == len(control.points) else 0]
+    if control.regulates is Regulates.WATER_TEMPERATURE and not site.points[at].write_only:
+        seen = at  # its feedback may be the unit's own dew-point floor, which is not a setpoint to go back to
+    point, witness = site.points[at], site.points[seen]
+    return Target(
+        wire=wire(site, at),
+        witness=wire(site, seen),
+        gain=witness.gain / point.gain,
+        offset=(witness.offset - point.offset) / point.gain,
+        tolerance=control.tolerance / abs(point.gain),
+        cools=control.sign if point.gain > 0 else -control.sign,
+    )

@@ -1,0 +1,46 @@
+"""An operator's release: through the daemon if there is one, and otherwise from its record."""
+
+from contextlib import closing
+
+from coolward.daemon import control
+from coolward.daemon.handback import HandBack
+from coolward.daemon.record import RecordFile
+from coolward.daemon.state import InUse, StateFolder
+from coolward.drivers.link import Links
+from coolward.site.decision import Action, State
+
+_OPEN = "Not everything is handed back. The record stays open"
+
+
+async def release(state: StateFolder, within_s: float, *, force: bool) -> control.Reply:
+    with state.opened():  # a mistyped folder must not look like one with nothing to hand back
+        pass
+    try:
+        with state.locked(), closing(RecordFile(state.record)) as file:
+            return await _from_record(file, within_s, force)
+    except InUse:
+        reply = await control.send(state, Action.FORCE_RELEASE if force else Action.RELEASE, within_s)
+    if reply["state"] != State.RELEASED and (reply["open"] or reply["state"] == State.PROTECT):
+        mend = "" if reply["state"] == State.HANDS_OFF else " Add --force to release now."
+        return _report(False, f"The daemon will release once this has passed: {reply['reason']}.{mend}", {})
+    if reply["open"]:
+        return _report(False, f"{_OPEN}, and the daemon keeps trying.", reply["outcomes"])
+    return _report(True, "Released. The daemon writes nothing more until it is restarted.", reply["outcomes"])
+
+
+async def _from_record(file: RecordFile, within_s: float, force: bool) -> control.Reply:
+    if not file.record.entries:
+        return _report(True, "There is nothing to hand back.", {})
+    if file.record.hands_off and not force:
+        return _report(
+            False, "An interlock forbade all writes when the daemon stopped. Once it is safe, add --force.", {}
+        )
+    with closing(Links()) as links:
+        hand_back = HandBack(file, lambda wire: links.to(wire.url, wire.timeout_s), force)
+        await hand_back.finish(within_s)
+    done = not file.record.entries
+    return _report(done, "Released." if done else f"{_OPEN}; run this again.", hand_back.outcomes)
+
+
+def _report(released: bool, summary: str, outcomes: dict[str, str]) -> control.Reply:
+    return {"released": released, "summary": summary, "outcomes": outcomes}

@@ -1,0 +1,61 @@
+"""The state folder: one site's journal and hand-back record, with one user at a time."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from coolward.site.errors import BadInput
+
+
+class InUse(BadInput):
+    pass
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    path: Path
+
+    @classmethod
+    def default(cls, site_name: str) -> StateFolder:
+        if given := os.environ.get("STATE_DIRECTORY"):  # by systemd
+            return cls(Path(given))
+        return cls(Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "coolward" / site_name)
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.sqlite"
+
+    @property
+    def record(self) -> Path:
+        return self.path / "handback.json"
+
+    @contextmanager
+    def opened(self) -> Iterator[int]:
+        """Its file descriptor."""
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise BadInput(
+                f"{self.path}: cannot be opened as a state folder: {error.strerror}. Check --state."
+            ) from None
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder if need be. The lock goes with the process, however that ends."""
+        try:
+            self.path.mkdir(mode=0o750, parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"{self.path}: cannot be made: {error.strerror}. Name another with --state.") from None
+        with self.opened() as descriptor:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InUse(f"{self.path}: another coolward is using it. Stop that one first.") from None
+            yield

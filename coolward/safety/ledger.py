@@ -1,0 +1,157 @@
+"""What became of each control: what we wrote, whether it followed, and whether a person has taken it (S7, H5)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from coolward.site.controls import Control, Regulates
+from coolward.site.decision import Action, Inputs, Write
+from coolward.site.site import Site
+
+POLLS_TO_VERIFY = 3
+UNIT_DEW_MARGIN_K = 5.0
+"""A distribution unit may raise its own setpoint to as far as this above the dew point."""
+
+_DAY_S = 86_400.0
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    in_force: float = math.nan
+    found: float = math.nan
+    """In force when we last took the site."""
+    watched: tuple[float | None, ...] = ()
+    excused_until_s: float = -math.inf
+    overridden: bool = False
+
+    commanded: float = math.nan
+    commanded_from: float = math.nan
+    written_s: float = -math.inf
+    failed: bool = False
+    budget_free_s: float = -math.inf
+    """When the writes made so far will have been paid for."""
+
+    guarded_s: float = -math.inf
+    owed_since_s: float = math.inf
+    """Since when the equipment has been short of cooling that safety asked for."""
+
+
+def follow_s(site: Site, control: Control) -> float:
+    """How long a write may take to show. Half a poll short, so that jitter cannot cost a whole one."""
+    return control.settle_s + (POLLS_TO_VERIFY - 0.5) * site.poll_period_s
+
+
+def is_pending(site: Site, control: Control, account: Account, time_s: float) -> bool:
+    """Our last write is on its way."""
+    arrived = abs(account.in_force - account.commanded) <= control.tolerance
+    return not (arrived or account.failed) and time_s - account.written_s < follow_s(site, control)
+
+
+def is_stuck(site: Site, control: Control, account: Account, time_s: float) -> bool:
+    return math.isnan(account.in_force) or time_s - account.owed_since_s >= follow_s(site, control)
+
+
+def record(control: Control, account: Account, write: Write, time_s: float) -> Account:
+    cost_s = _DAY_S / control.writes_per_day if control.writes_per_day else 0.0
+    return replace(
+        account,
+        commanded=write.value,
+        commanded_from=account.in_force,
+        written_s=time_s,
+        failed=False,
+        budget_free_s=min(max(account.budget_free_s, time_s) + cost_s, time_s + _DAY_S),
+    )
+
+
+class Ledger:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._enables = [
+            [step for step in control.acquire if not site.points[step.point].write_only] for control in site.controls
+        ]
+        self._watched = [
+            [(at, self._longest_age_s(at)) for at in (*control.feedback, *(step.point for step in enables))]
+            for control, enables in zip(site.controls, self._enables, strict=True)
+        ]
+        beats = site.heartbeat.points if site.heartbeat else ()
+        # A control answers to the watchdog on its own devices, or else to a central one.
+        self._watchdogs = [
+            {at for at in beats if site.points[at].device in {site.points[p].device for p in control.points}}
+            or {*beats}
+            for control in site.controls
+        ]
+
+    def _longest_age_s(self, point: int) -> float:
+        """Any older, and a poll was missed."""
+        if point >= len(self._site.points):
+            return math.inf
+        device = self._site.devices[self._site.points[point].device]
+        return device.updates_every_s + device.poll_period_s + self._site.poll_period_s / 2
+
+    def review(
+        self, accounts: Sequence[Account], inputs: Inputs, dew_c: Sequence[float], *, held: bool
+    ) -> list[Account]:
+        """`held` is whether the site was ours at the last poll. `dew_c` is the dew point that each control faces."""
+        return [self._review(at, accounts, inputs, dew_c[at], held) for at in range(len(accounts))]
+
+    def _review(self, at: int, accounts: Sequence[Account], inputs: Inputs, dew_c: float, held: bool) -> Account:
+        site, control, account = self._site, self._site.controls[at], accounts[at]
+        time_s, snapshot = inputs.time_s, inputs.snapshot
+        value, age_s = snapshot.values.item, snapshot.age_s.item
+        # A point that missed a poll may have rebooted, so what it shows next is not taken for a change.
+        watched = tuple(
+            [None if math.isnan(value(p)) or age_s(p) > most_s else value(p) for p, most_s in self._watched[at]]
+        )
+        if watched != account.watched or None in watched:
+            taken = account.overridden or (held and self._taken(at, accounts, watched, inputs, dew_c))
+            account = replace(account, watched=watched, in_force=snapshot.in_force(control), overridden=taken)
+        if not held:
+            found = account.found if math.isnan(account.in_force) else account.in_force
+            excused_s = time_s + follow_s(site, control)  # a hand-back may still be on its way
+            account = replace(
+                account, found=found, excused_until_s=excused_s, commanded=math.nan, owed_since_s=math.inf
+            )
+        elif self._out_of_touch(at, inputs):
+            account = replace(account, excused_until_s=time_s + follow_s(site, control))
+        if any(result.control == at and result.error for result in inputs.results):
+            account = replace(account, failed=True)
+        if account.owed_since_s < math.inf:
+            paid = not control.sign * (account.commanded - account.in_force) > control.tolerance
+            if paid or time_s - account.owed_since_s > follow_s(site, control) + site.dwell_s:  # then try it again
+                account = replace(account, owed_since_s=math.inf)
+        return replace(account, overridden=False) if Action.ACK in inputs.actions else account
+
+    def _out_of_touch(self, at: int, inputs: Inputs) -> bool:
+        """Its watchdog may have expired."""
+        return not self._watchdogs[at].isdisjoint(inputs.lapsed)
+
+    def _taken(
+        self, at: int, accounts: Sequence[Account], watched: tuple[float | None, ...], inputs: Inputs, dew_c: float
+    ) -> bool:
+        control, account = self._site.controls[at], accounts[at]
+        if inputs.time_s <= account.excused_until_s or self._out_of_touch(at, inputs):
+            return False
+        for place, (before, now) in enumerate(zip(account.watched, watched, strict=True)):
+            if before is None or now is None or abs(now - before) <= control.tolerance / 2:
+                continue
+            if (enable := place - len(control.feedback)) >= 0:
+                step = self._enables[at][enable]
+                if self._site.points[step.point].raw(before) == step.value:
+                    return True
+            elif not self._explained(at, accounts, now, inputs.time_s, dew_c):
+                return True
+        return False
+
+    def _explained(self, at: int, accounts: Sequence[Account], value: float, time_s: float, dew_c: float) -> bool:
+        site, control, account = self._site, self._site.controls[at], accounts[at]
+        ours = account.found if math.isnan(account.commanded) else account.commanded
+        ranges = [(ours, ours)]
+        if control.regulates is Regulates.WATER_TEMPERATURE and dew_c + UNIT_DEW_MARGIN_K > ours:
+            ranges.append((ours, dew_c + UNIT_DEW_MARGIN_K))
+        # A write, on this control or on a team mate, that is still spreading.
+        ranges += [
+            (mate.commanded_from if other is control else mate.commanded, mate.commanded)
+            for other, mate in zip(site.controls, accounts, strict=True)
+            if other.regulates is control.regulates and time_s - mate.written_s <= follow_s(site, other)
+        ]
+        return any(min(ends) - control.tolerance <= value <= max(ends) + control.tolerance for ends in ranges)

@@ -1,0 +1,54 @@
+"""What a sensor measures beyond the model, and the margin that this earns (R4).
+
+Everything here is in kelvin, signed so that higher is nearer the limit.
+"""
+
+from typing import NamedTuple
+
+LEAST_K = 0.5
+AGE_K_PER_S = 0.1 / 60
+MODEL_ERROR_K = 4.0
+"""A sustained surprise above this means that the model no longer describes the zone."""
+
+_SLOWEST_LAG_S = 300.0
+_RECENT_S, _NARROWING_S, _BIAS_S = 900.0, 3600.0, 7200.0
+_FASTEST_NARROWING_K_PER_S = 2.0 / 3600
+
+
+class Fit(NamedTuple):
+    ceiling_k: float
+    floor_k: float
+    """Thermal mass and slow sensors lag the model by an unknown time. The lagged model lies between these two, and
+    only what a reading shows beyond them is error. Otherwise each guard action would look like one, and call for more."""
+    bias_k: float
+    recent_k: float
+    worst_k: float
+
+    @property
+    def surprise_k(self) -> float:
+        """Averaged over longer than a compressor's cycle, so that cycling is none."""
+        return self.recent_k - self.bias_k
+
+    def margin_k(self, age_s: float) -> float:
+        return LEAST_K + self.worst_k - self.bias_k + AGE_K_PER_S * age_s
+
+
+def refit(fit: Fit | None, measured_k: float, modelled_k: float, age_s: float, step_s: float, *, sure: bool) -> Fit:
+    """Widens at once. Narrows slowly, and only when the model is `sure` of its inputs."""
+    if fit is None:
+        error_k = measured_k - modelled_k
+        return Fit(modelled_k, modelled_k, error_k, error_k, error_k)
+    ceiling_k = max(modelled_k, toward(fit.ceiling_k, modelled_k, step_s, _SLOWEST_LAG_S + age_s))
+    floor_k = min(modelled_k, toward(fit.floor_k, modelled_k, step_s, _SLOWEST_LAG_S + age_s))
+    least_error_k, most_error_k = measured_k - ceiling_k, measured_k - floor_k
+    worst_k = max(fit.worst_k, least_error_k)
+    if sure and most_error_k < worst_k:
+        narrowed_k = toward(worst_k, most_error_k, step_s, _NARROWING_S)
+        worst_k = max(narrowed_k, worst_k - _FASTEST_NARROWING_K_PER_S * step_s)
+    error_k = min(max(fit.bias_k, least_error_k), most_error_k)  # the explanation nearest to what we believed
+    bias_k = min(worst_k, toward(fit.bias_k, error_k, step_s, _BIAS_S))
+    return Fit(ceiling_k, floor_k, bias_k, toward(fit.recent_k, error_k, step_s, _RECENT_S), worst_k)
+
+
+def toward(value: float, target: float, step_s: float, lag_s: float) -> float:
+    return value + (target - value) * step_s / (step_s + lag_s)

@@ -1,0 +1,58 @@
+"""What is left of each control's range once the dew point and warm air have had their say (S4, S5)."""
+
+import math
+from collections.abc import Sequence
+
+from coolward.safety.ledger import UNIT_DEW_MARGIN_K, Account, follow_s
+from coolward.safety.sensing import Sensed
+from coolward.safety.situation import mean
+from coolward.site.controls import Regulates
+from coolward.site.equipment import Role
+from coolward.site.site import Site
+from coolward.site.snapshot import Snapshot
+
+DEW_MARGIN_K = 2.0
+DEW_SLACK_K = 0.5
+"""We aim this much higher, so that the dew point has room to drift between polls."""
+
+_SENSORS_DIFFER_K = 0.5
+
+
+def dew_points_c(site: Site, snapshot: Snapshot) -> list[float]:
+    """For each control of water temperature, the highest in the zones that it feeds. NaN if any is unknown."""
+    highest_c = [math.nan] * len(site.controls)
+    for at, control in enumerate(site.controls):
+        if control.regulates is Regulates.WATER_TEMPERATURE:
+            points = [site.zones[zone].dew_point for zone in site.zones_served[at]]
+            dews_c = [math.nan if point is None else snapshot.values.item(point) for point in points]
+            highest_c[at] = math.nan if any(map(math.isnan, dews_c)) else max(dews_c)
+    return highest_c
+
+
+def must_warm(site: Site, at: int, account: Account, dew_c: float) -> bool:
+    """The water setpoint in force is too near the dew point."""
+    floor_c = account.found if math.isnan(dew_c) else dew_c + DEW_MARGIN_K
+    return site.controls[at].regulates is Regulates.WATER_TEMPERATURE and account.in_force < floor_c - 1e-6
+
+
+def reach(
+    site: Site, at: int, account: Account, dew_c: float, time_s: float, snapshot: Snapshot, sensed: Sequence[Sensed]
+) -> tuple[float, float]:
+    control = site.controls[at]
+    low, high = control.min, control.max
+    if control.regulates is Regulates.WATER_TEMPERATURE:
+        floor_c = account.found if math.isnan(dew_c) else dew_c + DEW_MARGIN_K + DEW_SLACK_K
+        settled = time_s - account.written_s >= follow_s(site, control)
+        if settled and account.commanded + control.tolerance < account.in_force <= dew_c + UNIT_DEW_MARGIN_K:
+            floor_c = max(floor_c, account.in_force)  # the unit keeps a wider margin of its own
+        low = high if math.isnan(floor_c) else min(max(low, floor_c), high)
+    elif control.regulates.of_airflow:
+        supplies = [point for unit in control.units if (point := site.units[unit].supply_temperature) is not None]
+        inlets_c = [
+            seen.high
+            for (zone, limit), seen in zip(site.limits, sensed, strict=True)
+            if zone in site.zones_served[at] and limit.role in (Role.INLET, Role.ROOM) and not math.isnan(seen.high)
+        ]
+        if inlets_c and mean(snapshot, supplies) > max(inlets_c) + _SENSORS_DIFFER_K:
+            high = min(high, max(low, account.in_force))
+    return low, high

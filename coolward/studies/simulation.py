@@ -1,0 +1,55 @@
+"""The daemon's own cycle against a plant in the same process, as fast as it goes."""
+
+import asyncio
+
+from coolward.controller import Controller, Safeguards
+from coolward.daemon.cycle import Cycle
+from coolward.daemon.holder import Holder
+from coolward.daemon.record import RecordFile
+from coolward.drivers.simulator import SimulatedLink, SimulatedPoller
+from coolward.history.journal import Journal
+from coolward.plant.plant import Plant
+from coolward.policies.policy import Policy, ask
+from coolward.site.decision import Action, Decision, PolicyFailure, Proposal
+
+_JOURNAL_LEAD = 50
+"""Polls that a simulation may run ahead of the journal, which drops rows rather than hold a daemon up."""
+
+
+class Simulation:
+    def __init__(
+        self,
+        plant: Plant,
+        policy: Policy,
+        *,
+        live: bool = True,
+        safeguards: Safeguards = Safeguards(),  # noqa: B008
+        journal: Journal | None = None,
+        start_utc_s: float = 0.0,
+    ) -> None:
+        site = plant.site
+        self.plant, self._policy, self._start_utc_s = plant, policy, start_utc_s
+        self._poller = SimulatedPoller(plant)
+        links = {point.name: SimulatedLink(plant, point.device) for point in site.points if point.area == "holding"}
+        links |= {
+            site.points[at].name: SimulatedLink(plant, site.points[at].device)
+            for c in site.controls
+            for at in c.feedback
+        }
+        holder = Holder(site, lambda wire: links[wire.name], RecordFile(None)) if live else None
+        self._cycle = Cycle(site, Controller(site, live=live, safeguards=safeguards), holder, journal)
+        self._proposal: Proposal | PolicyFailure | None = None
+        self.snapshot = self._poller.snapshot()
+
+    async def poll(self, *actions: Action) -> Decision:
+        """One cycle, and the poll period after it."""
+        time_s, cycle = self.plant.time_s, self._cycle
+        _, decision = cycle.run(time_s, self._start_utc_s + time_s, self.snapshot, self._proposal, actions)
+        if cycle.holder:
+            await cycle.holder.idle()
+        if cycle.appended and round(time_s / self.plant.site.poll_period_s) % _JOURNAL_LEAD == 0:
+            await asyncio.wrap_future(cycle.appended)
+        self._proposal = ask(self._policy, time_s, self.snapshot) if cycle.policy_is_due(time_s) else None
+        self.plant.advance(self.plant.site.poll_period_s)
+        self.snapshot = self._poller.snapshot()
+        return decision
