@@ -70,9 +70,11 @@ def test_a_missing_corrupt_or_oversized_file_is_refused(path, monkeypatch, capfd
 
 def test_weights_outside_the_file_are_refused_since_the_digest_would_miss_them(path, monkeypatch):
     monkeypatch.chdir(path.parent)
-    onnx.save(onnx.load(sums(path)), path, save_as_external_data=True, location="weights", size_threshold=0)
+    weights = {"weights": np.ones((3000, 2), np.float32)}  # onnxruntime finds large ones in the working folder
+    save(path, [node("MatMul", ["x", "weights"], ["y"])], weights, [1, 3000], [1, 2])
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights")
     with pytest.raises(BadInput, match="with its weights inside"):
-        Model(path, 3, 2)
+        Model(path, 3000, 2)
 
 
 def test_nan_in_the_trial_is_no_refusal(path):
