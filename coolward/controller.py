@@ -14,7 +14,7 @@ from coolward.safety.forecast import Forecast, Forecaster, Memory
 from coolward.safety.gate import Wish, gate, pace
 from coolward.safety.ledger import Account, Ledger
 from coolward.safety.reach import dew_points_c, must_warm, reach
-from coolward.safety.rectifier import Corrected
+from coolward.safety.rectifier import Corrected, Rectifier
 from coolward.safety.supervisor import Trips, Verdict
 from coolward.site.decision import Action, Decision, Inputs, PolicyFailure, Proposal, Setpoints, State, Write
 from coolward.site.policy import PidSpec
@@ -67,7 +67,7 @@ class Controller:
         self._site, self._live, self._safeguards = site, live, safeguards
         self._forecaster, self._ledger, self._requests = Forecaster(site), Ledger(site), Requests(site)
         self._pid = pid.Pid(site, site.policy if isinstance(site.policy, PidSpec) else PidSpec())
-        self._span = np.array([control.span for control in site.controls])
+        self._rectifier = Rectifier(site)
 
     def start(self, *, hands_off: bool = False) -> ControllerState:
         """With `hands_off`, as the last run ended, those interlocks count as tripped until they are read."""
@@ -157,7 +157,7 @@ class Controller:
         for at, control in enumerate(self._site.controls):
             if control.sign and not poll.accounts[at].overridden and at not in poll.stuck:
                 coldest[at] = control.more_cooling(coldest[at], self._reach(poll, at)[control.sign > 0])
-        return rectifier.guard(poll.forecast, poll.in_force, coldest, self._span)
+        return self._rectifier.guard(poll.forecast, poll.in_force, coldest)
 
     def _findings(self, poll: _Poll, tripped: Trips, guarded: Corrected | None, proposal: object) -> list[Finding]:
         site, forecast = self._site, poll.forecast
@@ -234,7 +234,7 @@ class Controller:
                 low[at], high[at] = max(least, slowest), min(most, fastest)
         corrected = Corrected(np.clip(wanted, low, high), None)
         if self._safeguards.rectifier:
-            corrected = rectifier.rectify(poll.forecast, wanted, poll.in_force, (low, high), self._span)
+            corrected = self._rectifier.rectify(poll.forecast, wanted, poll.in_force, low, high)
         for at in free:
             wishes[at] = Wish(corrected.action.item(at), *self._reach(poll, at))
 
@@ -282,11 +282,8 @@ class Controller:
 
     def _alarms(self, poll: _Poll, verdict: Verdict, release: Action | None) -> tuple[str, ...]:
         controls = self._site.controls
-        alarms = [
-            f"{trip.finding.cause.meaning}{'' if (z := trip.finding.zone) is None else f' in {self._site.zones[z].name}'}"
-            for trip in verdict.active
-            if trip.finding.cause not in (Cause.STARTING, Cause.OPERATOR)
-        ]
+        causes = [trip.finding for trip in verdict.active if trip.finding.cause not in (Cause.STARTING, Cause.OPERATOR)]
+        alarms = [f.cause.meaning + ("" if f.zone is None else f" in {self._site.zones[f.zone].name}") for f in causes]
         alarms += [f"{controls[at].name} does not follow" for at in poll.stuck]
         alarms += [
             f"{c.name} was changed by someone else"

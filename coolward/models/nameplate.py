@@ -189,6 +189,10 @@ class NameplateModel:
         overload_k = np.maximum(heat_kw - kit.capacity_kw, 0) * k_kw
         supply_c, warm_c = supply_c + overload_k, warm_c + overload_k
         inlet_c = supply_c + recirculated * (warm_c - supply_c)
+        if self._any_holds_return:
+            # There less air is colder air, but more of the warmest inlet's is exhaust. Caution says that this wins.
+            fresh = (1 - LEAST_RECIRCULATION) * (air_kw_k / (self._air_kw_k @ self._in_zone)) ** 2
+            inlet_c = np.where(self.holds_return, warm_c - fresh * rise_k, inlet_c)
         return np.minimum(np.concatenate([supply_c, inlet_c, warm_c, *water], axis=2), _HOTTEST_C)
 
     def _rated_air_kw_k(self) -> Floats:

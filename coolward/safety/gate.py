@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from coolward.safety.grid import ROUNDING, snap, snap_to_safety
 from coolward.safety.ledger import Account, is_pending
 from coolward.site.controls import Control
 from coolward.site.decision import Write
 from coolward.site.site import Site
 
 _BUDGET_BURST_S = 3600.0
-_ROUNDING = 1e-6
 
 
 class Wish(NamedTuple):
@@ -28,7 +28,7 @@ def pace(site: Site, control: Control, account: Account, time_s: float) -> tuple
     if since_s < control.hold_s or account.budget_free_s > time_s + _BUDGET_BURST_S:
         return value, value
     step = max(control.max_step, control.resolution)
-    periods = math.ceil(step / control.max_step - _ROUNDING)
+    periods = math.ceil(step / control.max_step - ROUNDING)
     if since_s < (periods - 0.5) * site.control_period_s or time_s - account.guarded_s < site.dwell_s:
         step = 0.0
     low = value - step if control.sign >= 0 else -math.inf
@@ -88,23 +88,18 @@ def _value(site: Site, control: Control, account: Account, wish: Wish, time_s: f
         slowest, fastest = pace(site, control, account, time_s)
         low, high = max(low, slowest), min(high, fastest)
 
-    if step := control.resolution:
-        zero = site.points[control.points[0]].offset
-        low = zero + step * math.ceil((low - zero) / step - _ROUNDING)
-        high = zero + step * math.floor((high - zero) / step + _ROUNDING)
-        toward = control.sign or math.copysign(1, control.safe - value)
-        value = zero + step * toward * math.ceil(toward * (min(max(value, low), high) - zero) / step - _ROUNDING)
-    if low > high + _ROUNDING:
+    low, high = snap(site, control, low, +1), snap(site, control, high, -1)
+    if low > high + ROUNDING:
         return None
-    value = min(max(round(min(max(value, low), high), 9), control.min), control.max)
+    value = snap_to_safety(site, control, min(max(value, low), high))
 
-    if abs(value - now) < _ROUNDING or (value - now) * (wish.value - now) <= 0:
+    if abs(value - now) < ROUNDING or (value - now) * (wish.value - now) <= 0:
         return None  # it is there already, or bounds and rounding would move it the other way
     if (
         not wish.urgent
-        and min(abs(wish.value - now), abs(value - now)) < max(control.deadband, control.tolerance) - _ROUNDING
+        and min(abs(wish.value - now), abs(value - now)) < max(control.deadband, control.tolerance) - ROUNDING
     ):
         return None
-    if is_pending(site, control, account, time_s) and control.sign * (value - account.commanded) < _ROUNDING:
+    if is_pending(site, control, account, time_s) and control.sign * (value - account.commanded) < ROUNDING:
         return None  # as much cooling is on its way
     return value

@@ -19,7 +19,7 @@ class Fit(NamedTuple):
     ceiling_k: float
     floor_k: float
     """Thermal mass and slow sensors lag the model by an unknown time. The lagged model lies between these two, and
-    only what a reading shows beyond them is error. Otherwise each guard action would look like one, and call for more."""
+    only what a reading shows beyond them is error. Otherwise each guard action would look like one, and bring more."""
     bias_k: float
     recent_k: float
     worst_k: float

@@ -1,6 +1,7 @@
 """The point of a box nearest to a wish, under smooth constraints (R5)."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import daqp
 import numpy as np
@@ -15,22 +16,34 @@ _SOFT = 8  # daqp's mark for a constraint that may give way
 _RETREAT = np.array([0, *np.geomspace(0.002, 1, 19)])[:, None]
 
 
-def project(
-    excess_of: Callable[[Floats], Floats],
-    wish: Floats,
-    box: tuple[Floats, Floats],
-    span: Floats,
-    hard_k: Floats,
-    soft_k: Floats,
-    haven: Floats,
-) -> Floats:
-    """The nearest action whose excess is within `hard_k`, and within `soft_k` as far as that allows.
+class Problem(NamedTuple):
+    excess_of: Callable[[Floats], Floats]
+    """[action, control] to [action, constraint]."""
+    wish: Floats
+    low: Floats
+    high: Floats
+    span: Floats
+    """Distance is measured with each control scaled by this."""
+    hard_k: Floats
+    """The excess that each constraint allows."""
+    soft_k: Floats
+    """The excess to keep within as far as `hard_k` allows."""
+    haven: Floats
+    """An action that is expected to pass."""
 
-    Distance is measured with each control scaled by its `span`. Each round adds the constraints' tangents at the
-    last answer and solves again. The answer is then tested on the model itself; if it fails, it retreats toward
-    `haven`, an action that the caller knows to pass.
+    def pinned(self, at: int, value: float) -> Problem:
+        low, high, haven = self.low.copy(), self.high.copy(), self.haven.copy()
+        low[at] = high[at] = haven[at] = value
+        return self._replace(low=low, high=high, haven=haven)
+
+
+def project(problem: Problem) -> Floats | None:
+    """The nearest action that passes, or None.
+
+    Each round adds the constraints' tangents at the last answer and solves again. The answer is then tested on the
+    model itself; if it fails, it retreats toward the haven until it passes.
     """
-    low, high = box
+    excess_of, wish, low, high, span, hard_k, soft_k, haven = problem
     size = len(wish)
     action = np.clip(wish, low, high)
     nudges = np.vstack([np.zeros(size), _NUDGE * np.diag(span)])
@@ -57,4 +70,4 @@ def project(
         action = scaled * span
     path = action + (haven - action) * _RETREAT
     passes = (excess_of(path) <= hard_k + TOLERANCE_K).all(axis=1)
-    return path[passes.argmax()] if passes.any() else haven
+    return path[passes.argmax()] if passes.any() else None

@@ -5,11 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from coolward.safety.forecast import Forecast
-from coolward.safety.projection import TOLERANCE_K, project
+from coolward.safety.grid import ROUNDING, snap_to_safety
+from coolward.safety.projection import TOLERANCE_K, Problem, project
+from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 
 SLACK_K = 0.3
 """Both aim this far inside what the guard accepts, so that noise alone does not wake it."""
+
+_COARSE = 0.03  # of a control's range
 
 
 class Corrected(NamedTuple):
@@ -17,39 +21,6 @@ class Corrected(NamedTuple):
     binding: str | None
     hopeless: tuple[tuple[int, str], ...] = ()
     """Zones with no safe action, each with the limit that cannot be kept."""
-
-
-def rectify(forecast: Forecast, wish: Floats, in_force: Floats, box: tuple[Floats, Floats], span: Floats) -> Corrected:
-    """The allowed action nearest to `wish`.
-
-    No limit may be broken, or broken further than it is, so that staying put is always an answer. Limits on cold,
-    moisture and rate that are broken are mended as far as heat allows (S3).
-    """
-    heat = forecast.by.heat
-    hard_k = np.maximum(forecast.excess_k, np.where(heat, -SLACK_K, 0))
-    action = project(forecast.excess_of, wish, box, span, hard_k, np.where(heat, np.inf, 0), in_force)
-    free = np.clip(wish, *box)
-    if np.allclose(action, free):
-        return Corrected(action, None)
-    worst = (forecast.excess_of(free[None])[0] - np.where(heat, hard_k, 0)).argmax()
-    return Corrected(action, forecast.by.columns[worst][0].label)
-
-
-def guard(forecast: Forecast, in_force: Floats, coldest: Floats, span: Floats) -> Corrected:
-    """The least cooling, between `in_force` and `coldest`, that makes the setpoints safe."""
-    by = forecast.by
-    best_k = forecast.excess_of(coldest[None])[0]
-    lost = by.guarded & (best_k > 0) & (forecast.excess_k > 0)
-    hopeless = {int(by.zones[at]): by.columns[at][0].label for at in np.flatnonzero(lost)}
-    kept = by.guarded & ~np.isin(by.zones, [*hopeless])
-    if not (kept & (forecast.excess_k > 0)).any():
-        return Corrected(in_force, None, (*hopeless.items(),))
-    hard_k = np.where(kept, np.maximum(best_k, np.where(forecast.excess_k > 0, -SLACK_K, 0)), np.inf)
-    soft_k = np.where(by.heat, np.inf, np.maximum(forecast.excess_k, 0))
-    box = np.minimum(in_force, coldest), np.maximum(in_force, coldest)
-    action = project(forecast.excess_of, in_force, box, span, hard_k, soft_k, coldest)
-    worst = np.where(kept, forecast.excess_k, -np.inf).argmax()
-    return Corrected(action, by.columns[worst][0].label, (*hopeless.items(),))
 
 
 def is_safe(forecast: Forecast) -> bool:
@@ -61,3 +32,57 @@ def allows(forecast: Forecast, action: Floats) -> bool:
     """Whether `action` keeps every heat limit, or at least is no worse than the setpoints in force."""
     passed = forecast.excess_of(action[None])[0] <= np.maximum(forecast.excess_k + TOLERANCE_K, 0)
     return bool(passed[forecast.by.heat].all())
+
+
+class Rectifier:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._span = np.array([control.span for control in site.controls])
+        shares = np.array([control.resolution for control in site.controls]) / self._span
+        self._coarse = [int(at) for at in np.argsort(-shares) if shares[at] > _COARSE]
+
+    def rectify(self, forecast: Forecast, wish: Floats, in_force: Floats, low: Floats, high: Floats) -> Corrected:
+        """The allowed action nearest to `wish`.
+
+        No limit may be broken, or broken further than it is, so that staying put is always an answer. Limits on cold,
+        moisture and rate that are broken are mended as far as heat allows (S3).
+        """
+        heat = forecast.by.heat
+        hard_k, soft_k = np.maximum(forecast.excess_k, np.where(heat, -SLACK_K, 0)), np.where(heat, np.inf, 0)
+        free = np.clip(wish, low, high)
+        beyond_k = forecast.excess_of(free[None])[0] - np.minimum(hard_k, soft_k)
+        action = self._solve(Problem(forecast.excess_of, wish, low, high, self._span, hard_k, soft_k, in_force))
+        held_back = beyond_k.max() > TOLERANCE_K and abs(action - free).max() > ROUNDING
+        return Corrected(action, forecast.by.columns[beyond_k.argmax()][0].label if held_back else None)
+
+    def guard(self, forecast: Forecast, in_force: Floats, coldest: Floats) -> Corrected:
+        """The least cooling, between `in_force` and `coldest`, that makes the setpoints safe."""
+        by, failing = forecast.by, forecast.excess_k > 0
+        best_k = forecast.excess_of(coldest[None])[0]
+        lost = np.flatnonzero(by.guarded & failing & (best_k > 0))
+        hopeless = {int(by.zones[at]): by.columns[at][0].label for at in lost}
+        kept = by.guarded & ~np.isin(by.zones, [*hopeless])
+        if not (kept & failing).any():
+            return Corrected(in_force, None, (*hopeless.items(),))
+        hard_k = np.where(kept, np.maximum(best_k, np.where(failing, -SLACK_K, 0)), np.inf)
+        soft_k = np.where(by.heat, np.inf, np.maximum(forecast.excess_k, 0))
+        low, high = np.minimum(in_force, coldest), np.maximum(in_force, coldest)
+        action = self._solve(Problem(forecast.excess_of, in_force, low, high, self._span, hard_k, soft_k, coldest))
+        worst = np.where(kept, forecast.excess_k, -np.inf).argmax()
+        return Corrected(action, by.columns[worst][0].label, (*hopeless.items(),))
+
+    def _solve(self, problem: Problem) -> Floats:
+        """A control that moves in large steps is put on one first, and the others are then solved around it."""
+        action, haven = project(problem), problem.haven
+        for at in self._coarse:
+            if action is None:
+                break
+            stepped = snap_to_safety(self._site, self._site.controls[at], action.item(at))
+            if abs(stepped - action[at]) <= ROUNDING:
+                problem = problem.pinned(at, stepped)
+                continue
+            for pinned in problem.pinned(at, stepped), problem.pinned(at, problem.haven[at]):
+                if (action := project(pinned)) is not None:
+                    problem = pinned
+                    break
+        return haven if action is None else action
