@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import compress
 
 from coolward.daemon.record import Entry, RecordFile, Target, Wire
 from coolward.drivers.link import Link, LinkError
@@ -64,8 +65,11 @@ class HandBack:
         due = await asyncio.gather(*(self._is_due(name, entry, target, adding_only) for target in targets))
         moved = [target for target, is_due in zip(targets, due, strict=True) if is_due]
         if moved:
-            await asyncio.gather(*(self._run(name, [(target.wire, target.found)]) for target in moved))
-            await self._run(name, entry.commit, read_back=False)
+            taken = await asyncio.gather(*(self._run(name, [(target.wire, target.found)]) for target in moved))
+            if await self._run(name, entry.commit, read_back=False):
+                for target in compress(moved, taken):
+                    if target.lags:
+                        target.note(target.found)
             due += await asyncio.gather(*(self._is_due(name, entry, target, adding_only) for target in moved))
         if (late := any(due[len(targets) :])) and self.outcomes[name] == "restored":
             self.outcomes[name] = "not restored: the equipment does not show the value yet"
@@ -78,6 +82,8 @@ class HandBack:
         except LinkError as error:
             self.outcomes[name] = f"not restored: {error}"
             return None
+        if target.lags and target.ours and abs(now - target.found) <= target.tolerance:
+            now = target.ours[-1]  # it may still be on its way
         if abs(now - target.found) <= target.tolerance:
             return False
         if target.ours is not None and all(abs(now - raw) > target.tolerance for raw in target.ours):

@@ -38,6 +38,11 @@ class Target(BaseModel):
     ours: list[float] | None = []
     """Our latest writes. Any other value is a person's. None where nobody else writes."""
 
+    @property
+    def lags(self) -> bool:
+        """Whether a write may show only later."""
+        return self.witness != self.wire
+
     def note(self, *raws: float) -> None:
         self.ours = [*(raw for raw in self.ours or [] if raw not in raws), *raws][-_OURS_KEPT:]
 

@@ -24,7 +24,7 @@ from coolward.site.errors import BadInput
 from coolward.site.site import Mode, Site
 
 HAND_BACK_S = 15.0
-"""At shutdown. What is left then stays in the record, for `release` or the next start."""
+"""At shutdown, on top of the longest `settle`. What is left stays in the record, for `release` or the next start."""
 
 log = structlog.get_logger()
 
@@ -59,7 +59,8 @@ class Daemon:
                     closing(Links(zip((d.url for d in site.devices), poller.links, strict=True)))
                 )
                 self._holder = Holder(site, lambda wire: links.to(wire.url, wire.timeout_s), file)
-                stack.push_async_callback(self._holder.let_go, HAND_BACK_S)
+                settle_s = self._clock.real_s(max(c.settle_s for c in site.controls))
+                stack.push_async_callback(self._holder.let_go, HAND_BACK_S + settle_s)
             await stack.enter_async_context(control.listen(self._state, self._obey))
             stack.callback(systemd.notify, "STOPPING=1")
             log.info("started", site=site.name, mode=self._mode, state=self._state.path)
