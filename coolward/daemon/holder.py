@@ -60,6 +60,7 @@ class Holder:
         self._follow(decision.state, decision.time_s)
         if decision.hot_zones != self._hot_zones:
             self._hot_zones = decision.hot_zones
+            self._stop_easing()
             self._mark_hot()
             self.file.save()
         if decision.state is State.RELEASED and decision.time_s >= self._retry_at_s and self.hand_back.unfinished:
@@ -166,9 +167,13 @@ class Holder:
             entries.setdefault(name, new).targets.setdefault(target.wire.name, target)
         entries[name].kept = False
 
+    def _stop_easing(self) -> None:
+        """What an earlier decision would take away no longer stands."""
+        self._cancel(*(("ease", at) for at in range(len(self._site.controls))))
+
     def _write_all(self, decision: Decision, stored: Awaitable[bool] | None) -> None:
-        if decision.writes:  # what an earlier decision would take away no longer stands
-            self._cancel(*(("ease", at) for at in range(len(self._site.controls))))
+        if decision.writes:
+            self._stop_easing()
         for order in decision.writes:
             was = decision.in_force[order.control]
             if order.adds_cooling:
