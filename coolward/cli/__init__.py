@@ -1,6 +1,7 @@
 """The command line. Each command imports its work when it runs, so that `--help` is quick."""
 
 import sys
+from collections.abc import Callable
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -14,9 +15,10 @@ app = App(
     result_action="return_int_as_exit_code_else_zero",
     exit_on_error=False,
 )
-for order, command in enumerate(
-    [demo.demo, check.check, operate.run, operate.ack, operate.release, plant.plant, simulate.simulate]
-):
+_COMMANDS: list[Callable[..., int | None]] = [
+    demo.demo, check.check, operate.run, operate.ack, operate.release, plant.plant, simulate.simulate,
+]  # fmt: skip
+for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
 
 

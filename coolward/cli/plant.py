@@ -50,4 +50,5 @@ async def keep_time(simulated: Plant, clock: Clock, stop: asyncio.Event) -> None
 
     while not stop.is_set():
         await asyncio.sleep(_TICK_S)
-        simulated.advance(clock.now_s() - simulated.time_s)
+        if (behind_s := clock.now_s() - simulated.time_s) >= _TICK_S:  # each step draws new noise, however short
+            simulated.advance(behind_s)
