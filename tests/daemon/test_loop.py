@@ -1,0 +1,168 @@
+"""The whole loop, judged on the wire. The `rig` fixture also checks that each line logged is JSON."""
+
+import json
+import socket
+from functools import partial
+from itertools import pairwise
+
+import pytest
+
+from coolward.site.decision import State
+from tests import onnx_models
+from tests.daemon.processes import DEADLINE_S, coolward, until
+from tests.daemon.rig import CONTROL_PERIOD_S, FOUND, FULL_COOLING
+
+LEAST_COOLING = [1, -1]
+
+
+def test_m1_shadow_sends_no_write_of_any_kind(rig):
+    rig.start("shadow")
+    until(lambda: any(decision.writes for _, decision in rig.cycles()))
+    rig.tap.forged["rack_inlet_1"] = 35
+    rig.decision(lambda decision: decision.state is State.PROTECT)
+    assert coolward("release", "--force", "--state", rig.state).returncode == 0
+    assert rig.stop() == 0
+    assert {request.writes for request in rig.tap.requests} == {False}
+
+
+def test_live_writes_keep_to_bounds_and_steps_and_are_in_the_journal(rig):
+    onnx_models.constant(rig.policy, [-9, -9])  # far too cold, and far too slow
+    rig.start()
+    until(lambda: len(rig.written("fan_setpoint")) >= 4)
+    rig.daemon.kill()
+    rig.daemon.wait()
+    supplies, fans = rig.written("supply_setpoint"), rig.written("fan_setpoint")
+    assert min(supplies) == 14
+    assert all(40 <= fan <= 100 and before - fan <= 5 for before, fan in pairwise([90, *fans]))
+    assert {*(point for request in rig.tap.requests if request.writes for point in request.values)} == {
+        *FOUND,
+        "watchdog",
+    }
+    eased = [(d.time_s, w.value) for _, d in rig.cycles() for w in d.writes if w.control == 1 and not w.adds_cooling]
+    assert {fan for before, fan in pairwise([90, *fans]) if fan < before} <= {fan for _, fan in eased}
+    assert all(later - earlier > CONTROL_PERIOD_S / 3 for (earlier, _), (later, _) in pairwise(eased))
+    assert any(line.get("commanded", {}).get("fan") == fans[0] and line["reason"] for line in rig.log())
+
+
+@pytest.mark.parametrize(
+    ("model", "why"),
+    [(onnx_models.nan_when_negative, "NaN"), (partial(onnx_models.slow, only_when_negative=True), "no answer")],
+    ids=["nan", "late"],
+)
+def test_a_bad_policy_gives_pid_within_one_control_period(rig, model, why):
+    model(rig.policy, LEAST_COOLING)
+    rig.start_and_ease()
+    rig.tap.forged["outdoor_air"] = -5
+    rig.decision(lambda decision: decision.state is State.FALLBACK and why in decision.reason)
+    cycles = rig.cycles()
+    failed = next(at for at, (i, _) in enumerate(cycles) if why in getattr(i.proposal, "reason", ""))
+    asked = max(at for at in range(failed) if cycles[at][0].proposal) - 1  # in the period before
+    _, decision = cycles[failed]
+    assert failed - asked <= 2 * 3  # polls: that period, and the one that failed
+    assert decision.state is State.FALLBACK
+    assert "the fallback" in decision.reason
+    beats = len(rig.written("watchdog"))
+    until(lambda: len(rig.written("watchdog")) > beats)
+    assert rig.stop() == 0
+
+
+def test_a_hot_inlet_gives_full_cooling_within_two_polls(rig):
+    rig.start_and_ease()
+    rig.tap.forged["rack_inlet_1"] = 35
+    until(lambda: rig.setpoints() == FULL_COOLING)
+    hot_polls, written = 0, {}
+    for request in rig.tap.requests:
+        hot_polls += request.values.get("rack_inlet_1") == 35
+        written |= request.values if request.writes else {}
+        if FULL_COOLING.items() <= written.items():
+            break
+    assert 1 <= hot_polls <= 2
+
+
+def test_h5_a_dead_link_stops_the_heartbeat_and_control_returns_with_it(rig):
+    rig.start_and_ease()
+    rig.tap.cut.add("racks")
+    until(lambda: rig.setpoints() == FOUND)
+    beats = len(rig.written("watchdog"))
+    rig.pass_polls(4)
+    assert len(rig.written("watchdog")) == beats > 0
+    rig.tap.cut.clear()
+    until(lambda: len(rig.written("watchdog")) > beats and rig.setpoints() != FOUND)
+    events = [line["event"] for line in rig.log() if line.get("device") == "racks"]
+    assert events == ["device does not answer", "device answers again"]
+
+
+def test_sigterm_restores_the_found_setpoints_though_a_write_is_refused_at_first(rig):
+    rig.start_and_ease()
+    rig.tap.refused.add("supply_setpoint")
+    rig.daemon.terminate()
+    until(lambda: 16 in rig.written("supply_setpoint") and rig.tap.read("fan_setpoint") == 90)
+    rig.tap.refused.clear()
+    assert rig.daemon.wait(DEADLINE_S) == 0
+    assert rig.setpoints() == FOUND
+    assert not (rig.state / "handback.json").exists()
+
+
+def test_release_after_sigkill_restores_them_with_no_site_file(rig):
+    rig.start_and_ease()
+    rig.daemon.kill()
+    rig.daemon.wait()
+    shadow = coolward("run", rig.site, "--state", rig.state, "--duration", "1s")  # H4
+    assert shadow.returncode == 2
+    assert "coolward release" in shadow.stderr
+    rig.site.unlink()
+    assert rig.setpoints() != FOUND
+    assert coolward("release", "--state", rig.state).returncode == 0
+    assert rig.setpoints() == FOUND == {point: rig.written(point)[-1] for point in FOUND}
+
+
+def test_ack_takes_back_a_control_and_release_ends_all_writes(rig):
+    onnx_models.constant(rig.policy, [-0.5, 1])
+    rig.start()
+    until(lambda: rig.setpoints() == {"supply_setpoint": 16.5, "fan_setpoint": 100})
+    rig.pass_polls(4)
+    rig.tap.write("fan_setpoint", 77)
+    rig.decision(lambda decision: decision.overridden)
+    rig.pass_polls(4)
+    assert rig.tap.read("fan_setpoint") == 77
+    assert coolward("ack", "--state", rig.state).returncode == 0
+    until(lambda: rig.tap.read("fan_setpoint") == 100)
+
+    released = coolward("release", "--state", rig.state, "--json")
+    assert json.loads(released.stdout)["outcomes"] == {"supply": "restored", "fan": "restored"}
+    assert (released.returncode, rig.setpoints()) == (0, FOUND)
+    rig.tap.requests.clear()
+    rig.pass_polls(4)
+    assert not any(request.writes for request in rig.tap.requests)
+
+
+def test_h3_an_operators_release_waits_for_a_hot_zone_unless_forced(rig):
+    rig.tap.forged["rack_inlet_1"] = 35
+    rig.start()
+    until(lambda: rig.setpoints() == FULL_COOLING)
+    waiting = coolward("release", "--state", rig.state)
+    assert (waiting.returncode, rig.setpoints()) == (1, FULL_COOLING)
+    assert "--force" in waiting.stdout
+    assert coolward("release", "--force", "--state", rig.state).returncode == 0
+    assert rig.setpoints() == FOUND
+
+
+def test_a_second_daemon_is_refused(rig):
+    rig.start_and_ease()
+    second = coolward("run", rig.site, "--mode", "live", "--state", rig.state, "--duration", "1s")
+    assert second.returncode == 2
+    assert "another coolward" in second.stderr
+
+
+def test_h5_systemd_is_fed_even_while_the_site_is_released(rig, tmp_path):
+    rig.tap.cut |= {"crac1", "racks"}
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(address := str(tmp_path / "n"))
+        systemd.settimeout(DEADLINE_S)
+        rig.start(NOTIFY_SOCKET=address)
+        for _ in range(3):
+            ready, watchdog, status = systemd.recv(4096).decode().split("\n")
+            assert (ready, watchdog) == ("READY=1", "WATCHDOG=1")
+            assert status.startswith("STATUS=live, released")
+        rig.daemon.terminate()
+        until(lambda: systemd.recv(4096) == b"STOPPING=1")
