@@ -52,7 +52,7 @@ class Case(IntEnum):
     FALLEN = 4
     """Where units hold their return air, less load means warmer inlets."""
     EARLY = 5
-    """As HIGH, but while fans have changed and supply air is still on its way."""
+    """As HIGH, but soon after fans have changed, and before new temperature setpoints have had any effect."""
     RESERVE = 6
     """From the settled PRESENT, through the declared load step and lost units."""
 
@@ -227,7 +227,7 @@ class NameplateModel:
         time_s = self._time_s.copy()
         time_s[Case.OBSERVED] = step_s
         lag = np.exp(-time_s[:, :1] / UNIT_LAG_S)
-        lag[Case.RESERVE] = 0
+        lag[Case.EARLY], lag[Case.RESERVE] = 1, 0
         return lag, time_s / self._air_kj_k
 
     def _make_kit(self, running: tuple[bool, ...], credited: tuple[bool, ...]) -> _Kit:
@@ -236,7 +236,8 @@ class NameplateModel:
         credit[Case.OBSERVED] = running
         rated_kw = np.array([unit.rated_capacity_kw or 1e9 for unit in site.units]) * self._moves_air
         for at, zone in enumerate(site.zones):
-            largest_first = np.argsort(-self._air_kw_k * credit[Case.RESERVE] * self._in_zone[:, at], kind="stable")
+            counted = credit[Case.RESERVE] * self._in_zone[:, at]
+            largest_first = np.lexsort([-rated_kw * counted, -self._air_kw_k * counted])
             lost = largest_first[: zone.reserve.units_lost if zone.reserve else 0]
             credit[Case.RESERVE, lost] *= 1 - self._in_zone[lost, at]
         capacity_kw = credit * rated_kw @ self._in_zone

@@ -28,6 +28,8 @@ class Ramps(NamedTuple):
     """For each hour, its worst fall (as `low_kw`) and rise (as `high_kw`)."""
     fall_kw: float = 0.0
     rise_kw: float = 0.0
+    rising_kw: float = 0.0
+    """The rise within the last reaction time, which the sensors have yet to show in full."""
 
 
 def observe(ramps: Ramps, time_s: float, step_s: float, load_kw: float, age_s: float) -> Ramps:
@@ -38,12 +40,13 @@ def observe(ramps: Ramps, time_s: float, step_s: float, load_kw: float, age_s: f
     while slots[0].start_s < time_s - REACTION_S - age_s - _SLOT_S:
         slots = slots[1:]
     _, lows_kw, highs_kw = zip(*slots, strict=True)
-    hours = _widened(ramps.hours, time_s, 3600.0, load_kw - max(highs_kw), load_kw - min(lows_kw))
+    rising_kw = load_kw - min(lows_kw)
+    hours = _widened(ramps.hours, time_s, 3600.0, load_kw - max(highs_kw), rising_kw)
     fall_kw, rise_kw = ramps.fall_kw, ramps.rise_kw
     if hours is not ramps.hours:
         hours = hours[-_HOURS_KEPT - 1 :]
         fall_kw, rise_kw = -min(hour.low_kw for hour in hours), max(hour.high_kw for hour in hours)
-    return Ramps(ramps.seen_s + min(step_s, REACTION_S), load_kw, slots, hours, fall_kw, rise_kw)
+    return Ramps(ramps.seen_s + min(step_s, REACTION_S), load_kw, slots, hours, fall_kw, rise_kw, rising_kw)
 
 
 def _widened(slots: tuple[Slot, ...], time_s: float, length_s: float, low: float, high: float) -> tuple[Slot, ...]:

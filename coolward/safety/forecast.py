@@ -152,7 +152,7 @@ class Forecaster:
                 fit = margin.refit(fit, measured_k, modelled_k, seen.age_s, step_s, sure=sure and running == credited)
                 margin_k = fit.margin_k(seen.age_s) + bound.allowance_k
                 offset_k = fit.bias_k + margin_k - bound.scale * bound.value
-                peak_k = max(bound.slope * cases_c[case][bound.node] for case in bound.cases)
+                peak_k = max(bound.slope * cases_c[case][bound.node] for case in bound.cases if case != Case.EARLY)
                 predicted[bound.limit], margins[bound.limit] = (
                     (peak_k + fit.bias_k) / bound.scale,
                     margin_k / abs(bound.scale),

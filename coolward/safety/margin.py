@@ -5,14 +5,17 @@ Everything here is in kelvin, signed so that higher is nearer the limit.
 
 from typing import NamedTuple
 
+from coolward.models.ramp import REACTION_S
+
 LEAST_K = 0.5
 AGE_K_PER_S = 0.1 / 60
 MODEL_ERROR_K = 4.0
 """A sustained surprise above this means that the model no longer describes the zone."""
 
 _SLOWEST_LAG_S = 300.0
+_MOST_GROWTH_K = 2.0
 _RECENT_S, _NARROWING_S, _BIAS_S = 900.0, 3600.0, 7200.0
-_FASTEST_NARROWING_K_PER_S = 2.0 / 3600
+_FASTEST_FALL_K_PER_S = 2.0 / 3600
 
 
 class Fit(NamedTuple):
@@ -23,6 +26,8 @@ class Fit(NamedTuple):
     bias_k: float
     recent_k: float
     worst_k: float
+    growth_k: float = 0.0
+    """What `worst_k` gained in the last few minutes. An error that is growing is expected to go on for as long again."""
 
     @property
     def surprise_k(self) -> float:
@@ -30,7 +35,7 @@ class Fit(NamedTuple):
         return self.recent_k - self.bias_k
 
     def margin_k(self, age_s: float) -> float:
-        return LEAST_K + self.worst_k - self.bias_k + AGE_K_PER_S * age_s
+        return LEAST_K + self.worst_k - self.bias_k + self.growth_k + AGE_K_PER_S * age_s
 
 
 def refit(fit: Fit | None, measured_k: float, modelled_k: float, age_s: float, step_s: float, *, sure: bool) -> Fit:
@@ -42,12 +47,13 @@ def refit(fit: Fit | None, measured_k: float, modelled_k: float, age_s: float, s
     floor_k = min(modelled_k, toward(fit.floor_k, modelled_k, step_s, _SLOWEST_LAG_S + age_s))
     least_error_k, most_error_k = measured_k - ceiling_k, measured_k - floor_k
     worst_k = max(fit.worst_k, least_error_k)
+    growth_k = min(toward(fit.growth_k, 0, step_s, REACTION_S) + worst_k - fit.worst_k, _MOST_GROWTH_K)
+    least_k = fit.bias_k - sure * _FASTEST_FALL_K_PER_S * step_s  # a model gone wild must not talk the bias down
     if sure and most_error_k < worst_k:
-        narrowed_k = toward(worst_k, most_error_k, step_s, _NARROWING_S)
-        worst_k = max(narrowed_k, worst_k - _FASTEST_NARROWING_K_PER_S * step_s)
+        worst_k = max(toward(worst_k, most_error_k, step_s, _NARROWING_S), least_k)
     error_k = min(max(fit.bias_k, least_error_k), most_error_k)  # the explanation nearest to what we believed
-    bias_k = min(worst_k, toward(fit.bias_k, error_k, step_s, _BIAS_S))
-    return Fit(ceiling_k, floor_k, bias_k, toward(fit.recent_k, error_k, step_s, _RECENT_S), worst_k)
+    bias_k = min(worst_k, max(toward(fit.bias_k, error_k, step_s, _BIAS_S), least_k))
+    return Fit(ceiling_k, floor_k, bias_k, toward(fit.recent_k, error_k, step_s, _RECENT_S), worst_k, growth_k)
 
 
 def toward(value: float, target: float, step_s: float, lag_s: float) -> float:

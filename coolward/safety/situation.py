@@ -13,6 +13,9 @@ from coolward.site.equipment import Unit, UnitKind, Zone
 from coolward.site.site import Site
 from coolward.site.snapshot import Quality, Snapshot
 
+_DOUBT = 0.4
+"""Until the sensors have shown what a rise in load does, it is taken to do this much more than the nameplate says."""
+
 
 def load_kw(zone: Zone, snapshot: Snapshot) -> float:
     """NaN unless the meter is believable. A running hall never draws nothing, but meters do report that."""
@@ -28,6 +31,7 @@ def loads_kw(zone: Zone, ramps: Ramps, reading_kw: float, *, unattended: bool) -
     most_kw = max(rated_kw, present_kw)
     risen_kw = min(most_kw, present_kw + ramps.rise_kw)
     high_kw = most_kw if unattended or ramps.seen_s < ramp.LEARNING_S else risen_kw
+    high_kw += _DOUBT * ramps.rising_kw
     cases = {
         Case.OBSERVED: observed_kw,
         Case.PRESENT: present_kw,

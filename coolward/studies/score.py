@@ -54,12 +54,13 @@ class Recorder:
         self._judged: list[tuple[Floats, NDArray[np.bool_]]] = []
         self._writes = 0
 
-    def add(self, decision: Decision, *, live: bool) -> None:
+    def add(self, decision: Decision | None) -> None:
+        """None where the plant is under its own control."""
         plant = self._plant
         self._truths.append(plant.truth[self._points])
-        self._rows.append((plant.it_kw, plant.cooling_kw, *decision.in_force))
-        self._states.append(decision.state if live else State.RELEASED)
-        self._writes += live * len(decision.writes)
+        self._rows.append((plant.it_kw, plant.cooling_kw, *plant.bms.setpoints))
+        self._states.append(decision.state if decision else State.RELEASED)
+        self._writes += len(decision.writes) if decision else 0
         if len(self._truths) == _BLOCK:
             self._judge()
 

@@ -70,7 +70,11 @@ class Study:
             )
             recorder, polls = Recorder(plant), max(1, round(self.days * 86_400 / site.poll_period_s))
             for poll in range(polls):
-                recorder.add(await simulation.poll(), live=live)
+                if live or journal:
+                    decision = await simulation.poll()
+                else:  # a shadow that nobody records is no more than the plant
+                    plant.advance(site.poll_period_s)
+                recorder.add(decision if live else None)
                 if poll % 500 == 0:
                     self.progress(name, poll / polls)
                     await asyncio.sleep(0)  # lets Ctrl-C in, and finished work out

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from coolward.safety.projection import Problem, project
+
+NONE = np.array([np.inf])
+
+
+def problem(excess_of, wish, span=(1, 1), hard=(0.0,), soft=NONE, high=(10, 10)):
+    return Problem(
+        excess_of,
+        np.array(wish, float),
+        np.zeros(2),
+        np.array(high, float),
+        np.array(span, float),
+        np.array(hard),
+        np.array(soft),
+        np.zeros(2),
+    )
+
+
+def line(actions):
+    return actions.sum(axis=1, keepdims=True) - 10
+
+
+def test_one_linear_limit_gives_the_closed_form():
+    assert project(problem(line, (8, 6))) == pytest.approx((6, 4))
+
+
+def test_r5_distance_is_scaled_by_each_controls_range():
+    assert project(problem(line, (8, 7), span=(1, 2))) == pytest.approx((7, 3))
+
+
+def test_r5_bounds_are_constraints_and_not_clipped_afterwards():
+    assert project(problem(line, (14, 6), high=(5, 10))) == pytest.approx((5, 5))
+
+
+def test_a_curved_limit_is_met():
+    found = project(problem(lambda actions: np.hypot(*actions.T)[:, None] * 10 - 50, (6, 8)))
+    assert found == pytest.approx((3, 4), abs=0.01)
+
+
+def test_a_soft_limit_gives_way_to_a_hard_one():
+    def both(actions):
+        return np.column_stack([actions[:, 0] - 3, 5 - actions[:, 0]])
+
+    assert project(problem(both, (0, 1), hard=(0, np.inf), soft=(np.inf, 0))) == pytest.approx((3, 1), abs=0.01)
+
+
+def test_there_is_no_answer_where_nothing_passes():
+    assert project(problem(lambda actions: line(actions) + 11, (8, 6))) is None

@@ -1,0 +1,77 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from coolward.history.journal import read_cycles
+from tests.plant.sites import CONFIGS
+
+DATA = Path(__file__).parents[3] / "shared/data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real traces in ../shared/data are absent")
+
+
+def coolward(*arguments):
+    return subprocess.run([sys.executable, "-m", "coolward", *map(str, arguments)], capture_output=True, text=True)
+
+
+def simulate(*options, site="demo"):
+    done = coolward("simulate", CONFIGS / f"{site}.toml", "--json", *options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def frontier_day(*options):
+    return simulate("--load", DATA / "load/frontier-15s.csv", "--weather", DATA / "weather/bologna.epw", *options)
+
+
+@needs_data
+def test_a_hostile_policy_cannot_overheat_the_hall_and_that_is_not_bought_with_cold():
+    hostile = frontier_day("--policy", "hostile")
+    assert hostile["minutes_over_limit"] == 0
+    assert hostile["worst_excess_k"] < 0
+    assert hostile["minutes_in_protect"] < 0.01 * 1440
+    assert hostile["cooling_kw"] < 0.8 * frontier_day("--policy", "full-cooling")["cooling_kw"]
+
+
+@needs_data
+def test_without_the_safety_layer_it_does():
+    bare = frontier_day("--policy", "hostile", "--rectifier", "none", "--no-guard")
+    assert bare["avoidable_minutes_over_limit"] == bare["minutes_over_limit"] > 600
+    assert bare["minutes_in_protect"] == 0
+
+
+@pytest.mark.parametrize("site", ["telecom", "colocation", "gpu"])
+def test_trim_and_respond_saves_power_within_every_limit(site):
+    trimmed, found = (simulate("--policy", name, "--days", 0.5, site=site) for name in ("trim-respond", "as-found"))
+    assert trimmed["avoidable_minutes_over_limit"] == 0
+    assert trimmed["total_kw"] < found["total_kw"]
+    assert found["writes"] == 0
+
+
+def test_one_seed_gives_one_result_and_another_another():
+    runs = [simulate("--days", 0.02, "--seed", seed) for seed in (3, 3, 4)]
+    assert runs[0] == runs[1]
+    assert runs[0]["total_kw"] == pytest.approx(runs[0]["it_kw"] + runs[0]["cooling_kw"], abs=0.002)
+    assert runs[0]["total_kw"] != runs[2]["total_kw"]
+
+
+def test_state_leaves_a_whole_journal(tmp_path):
+    simulate("--days", 0.05, "--state", tmp_path)
+    assert len(list(read_cycles(tmp_path / "journal.sqlite"))) == 0.05 * 86_400 / 5
+
+
+@pytest.mark.parametrize(
+    "option", [("--days", 0), ("--days", "nan"), ("--policy", "hostil"), ("--start", "13-01"), ("--load", "none.csv")]
+)
+def test_a_bad_option_gets_a_message(option):
+    done = coolward("simulate", CONFIGS / "demo.toml", *option)
+    assert done.returncode == 2
+    assert option[0] in done.stderr or str(option[1]) in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("switch", [["--no-guard"], ["--rectifier", "none"]])
+def test_the_daemon_has_no_switch_to_turn_safety_off(switch, tmp_path):
+    assert coolward("run", CONFIGS / "demo.toml", "--state", tmp_path, "--duration", "1s", *switch).returncode == 2
