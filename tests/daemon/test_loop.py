@@ -28,7 +28,7 @@ def test_m1_shadow_sends_no_write_of_any_kind(rig):
 def test_live_writes_keep_to_bounds_and_steps_and_are_in_the_journal(rig):
     onnx_models.constant(rig.policy, [-9, -9])  # far too cold, and far too slow
     rig.start()
-    until(lambda: len(rig.written("fan_setpoint")) >= 4)
+    until(lambda: rig.tap.read("fan_setpoint") <= 70)
     rig.daemon.kill()
     rig.daemon.wait()
     supplies, fans = rig.written("supply_setpoint"), rig.written("fan_setpoint")
@@ -143,6 +143,7 @@ def test_h3_an_operators_release_waits_for_a_hot_zone_unless_forced(rig):
     waiting = coolward("release", "--state", rig.state)
     assert (waiting.returncode, rig.setpoints()) == (1, FULL_COOLING)
     assert "--force" in waiting.stdout
+    rig.decision(lambda decision: decision.state is State.PROTECT and "a release waits" in decision.alarms[-1])
     assert coolward("release", "--force", "--state", rig.state).returncode == 0
     assert rig.setpoints() == FOUND
 
