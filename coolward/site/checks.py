@@ -26,6 +26,12 @@ def _timing(site: Site) -> _Found:
 
 
 def _cooling(site: Site) -> _Found:
+    holds_warm_air = {
+        (site.units[unit].zone, control.regulates.of_warm_air)
+        for control in site.controls
+        if control.regulates.cools == "down"
+        for unit in control.units
+    }
     for at, zone in enumerate(site.zones):
         units = [unit for unit in site.units if unit.zone == at]
         air = [unit for unit in units if unit.kind.moves_air]
@@ -35,9 +41,7 @@ def _cooling(site: Site) -> _Found:
             yield f"zones.{zone.name}", "has units whose heat_share adds up to 100 % or more. Leave the air its part."
         if zone.reserve and zone.reserve.units_lost >= len(air):
             yield f"zones.{zone.name}.reserve.units_lost", f"leaves no air unit. Make it less than {len(air)}."
-        warm_air = {c.regulates.of_warm_air for c in site.controls if c.regulates.cools == "down" and
-                    any(site.units[unit].zone == at for unit in c.units)}  # fmt: skip
-        if len(warm_air) > 1:
+        if {(at, True), (at, False)} <= holds_warm_air:
             yield f"zones.{zone.name}", "has controls of both supply and return air, which would fight. Keep one kind."
     for loop in site.loops:
         if loop.source is not None and site.loops[loop.source].source is not None:
@@ -87,21 +91,23 @@ def _ranges(site: Site) -> _Found:
         key = f"controls.{control.name}"
         raws = [(f"{key}.{end}", at, (value - site.points[at].offset) / site.points[at].gain)
                 for at in control.points for end, value in (("min", control.min), ("max", control.max))]  # fmt: skip
-        raws += [(key, step.point, step.value) for step in control.acquire + control.commit + control.release]
         yield from _overflows(site, raws)
+        for sequence in "acquire", "commit", "release":
+            steps = [(f"{key}.{sequence}", step.point, step.value) for step in getattr(control, sequence)]
+            yield from _overflows(site, steps, exact=True)
         for point in (site.points[at] for at in control.points if site.points[at].whole):
             counts = control.resolution / abs(point.gain)
             if counts < 0.999 or abs(counts - round(counts)) > 1e-3:
                 mend = f"Make it a multiple of {abs(point.scale):g} {point.unit}."
                 yield f"{key}.resolution", f"is not a whole number of counts of {point.name!r}. {mend}"
     if beat := site.heartbeat:
-        yield from _overflows(site, [("heartbeat.value", at, beat.raw(0)) for at in beat.points])
+        yield from _overflows(site, [("heartbeat.value", at, beat.raw(0)) for at in beat.points], exact=True)
 
 
-def _overflows(site: Site, raws: list[tuple[str, int, float]]) -> _Found:
+def _overflows(site: Site, raws: list[tuple[str, int, float]], *, exact: bool = False) -> _Found:
     for key, at, raw in raws:
         point = site.points[at]
-        if not point.span[0] <= raw <= point.span[1]:
+        if not point.span[0] <= raw <= point.span[1] or (exact and point.whole and raw % 1):
             yield (
                 key,
                 f"is {raw:g} raw, which the {point.type} of {point.name!r} cannot hold. Check its type and scale.",

@@ -3,13 +3,13 @@
 import math
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidateAs, ValidationInfo, field_validator, model_validator
 
 from coolward.site import quantities as q
 from coolward.site.errors import Mistake
-from coolward.site.names import Condition, LoopIndex, UnitIndices, WritablePoint, WritablePoints, names_of
+from coolward.site.names import Condition, LoopIndex, Names, UnitIndices, WritablePoints, names_of
 from coolward.site.points import Point
 from coolward.site.table import Period, Seconds, Table
 
@@ -53,12 +53,39 @@ class Regulates(StrEnum):
         return self in (Regulates.RETURN_TEMPERATURE, Regulates.ROOM_TEMPERATURE)
 
 
-class Step(Table):
+class Step(NamedTuple):
     """One write of an acquire, commit or release sequence."""
 
-    point: WritablePoint
+    point: int
     value: float
     """Raw."""
+
+
+class _WrittenStep(Table):
+    points: WritablePoints = Field(alias="point")
+    value: float
+
+
+def _one_step_a_point(written: tuple[_WrittenStep, ...]) -> tuple[Step, ...]:
+    return tuple(Step(point, step.value) for step in written for point in step.points)
+
+
+Steps = Annotated[tuple[Step, ...], ValidateAs(tuple[_WrittenStep, ...], _one_step_a_point)]
+
+
+def _feedback(names: Names, written: Any, points: tuple[int, ...], dimension: q.Dimension) -> tuple[int, ...]:
+    if written is None:
+        for point in (names.points[at] for at in points):
+            if isinstance(point, Point) and point.write_only:
+                raise Mistake(f"is missing, and {point.name!r} is write_only. Add the point that shows the setpoint.")
+        return points
+    found = names.readable(written, dimension)
+    for point in (names.points[at] for at in found):
+        if not isinstance(point, Point):
+            raise Mistake(f"{point.name!r} is derived, and hand-back needs an address. Name a point that is read.")
+    if len(points) > 1 and len(found) not in (1, len(points)):  # hand-back pairs them off
+        raise Mistake(f"names {len(found)} points for the {len(points)} written. Name one for each, or one for all.")
+    return found
 
 
 def _left_out() -> Any:
@@ -90,9 +117,9 @@ class Control(Table):
     settle_s: Seconds = 0.0
     """How long `feedback` may take to show a write."""
     writes_per_day: int | None = Field(None, ge=1)
-    acquire: tuple[Step, ...] = ()
-    commit: tuple[Step, ...] = ()
-    release: tuple[Step, ...] = ()
+    acquire: Steps = ()
+    commit: Steps = ()
+    release: Steps = ()
 
     @field_validator("*", mode="before")
     @classmethod
@@ -105,8 +132,7 @@ class Control(Table):
             case "points":
                 return names.writable(written, dimension)
             case "feedback":
-                own = [names.points[at].name for at in earlier.get("points", ())]
-                return names.readable(own if written is None else written, dimension)
+                return _feedback(names, written, earlier.get("points", ()), dimension)
             case "cools" if written is None:
                 return earlier["regulates"].cools
             case "safe" if written is None:
@@ -178,6 +204,8 @@ class Heartbeat(Table):
         for key, given in ("point", bool(self.points)), ("timeout", math.isfinite(self.timeout_s)):
             if given == (self.kind == "none"):
                 raise Mistake('belongs to every heartbeat but kind = "none". Add or remove it.', key)
+        if self.value is not None and self.kind != "refresh":
+            raise Mistake('belongs to kind = "refresh" alone. Remove it, or change the kind.', "value")
         return self
 
     def raw(self, beat: int) -> float:

@@ -37,3 +37,5 @@ def read_text(path: Path, *, most_mb: int) -> str:
         raise BadInput(f"{path}: cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         raise BadInput(f"{path}: is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+    except ValueError:
+        raise BadInput(f"{str(path)!r}: is not a file name. Remove its control characters.") from None

@@ -9,6 +9,7 @@ from coolward.site.errors import Mistake, suggest
 from coolward.site.formula import Constant, Formula, Operation, Reading
 
 MOST_CHARACTERS = 1000
+MOST_OPERATORS = 100
 FUNCTIONS = ("abs", "all", "any", "dewpoint", "max", "mean", "min", "sum")
 
 # `27 degC` is not Python, so it is quoted first. Text that is quoted already is passed over.
@@ -29,10 +30,14 @@ def parse(text: str, lookup: Lookup) -> Formula:
         raise Mistake(f"is longer than {MOST_CHARACTERS} characters. Split it, or use a pattern: sum('ups_*').")
     source = _QUANTITY.sub(lambda match: repr(match[1]) if match[1] else match[0], " ".join(text.split()))
     try:
-        return _formula(ast.parse(source, mode="eval").body, lookup)
+        tree = ast.parse(source, mode="eval").body
+        # `evaluate` recurses once for each, and must never run out of stack in the daemon.
+        if sum(isinstance(node, ast.BinOp | ast.UnaryOp) for node in ast.walk(tree)) > MOST_OPERATORS:
+            raise Mistake(f"has more than {MOST_OPERATORS} operators. Split it, or use a pattern: sum('ups_*').")
+        return _formula(tree, lookup)
     except SyntaxError as error:
         raise Mistake(f'{text!r} is not an expression: {error.msg}. Write it like "room_air > 27 degC".') from None
-    except RecursionError:
+    except RecursionError, MemoryError:  # the second is how the parser says that its own stack is full
         raise Mistake("is nested too deeply. Split it into several derived points.") from None
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from coolward.site.checks import check
 from coolward.site.controls import Control, Heartbeat, Interlock
 from coolward.site.equipment import Facility, Loop, Unit, Zone
 from coolward.site.errors import Mistake, suggest
 from coolward.site.formula import Derived
-from coolward.site.names import Names, find
+from coolward.site.names import Names, find, only
 from coolward.site.point_list import read_point_list
 from coolward.site.points import Device, Point
 from coolward.site.policy import POLICY_KINDS
@@ -21,19 +21,22 @@ from coolward.site.site import Mode, Site
 from coolward.site.table import Period, Table, located, read_toml
 from coolward.site.templates import MOST_POINTS, stamp
 
+MOST_TABLES = 1_000
+"""Of zones, and of units, loops and controls."""
+
 type _Tables = dict[str, Any]
 
 
 class _Outline(Table):
     """The top of the file. Its tables are checked later, once the names that they use are known."""
 
-    name: str = Field(pattern=r"^\w[\w .-]*$")
+    name: str
     mode: Mode = Mode.SHADOW
     poll_period_s: Period = 2.0
     control_period_s: Period = 60.0
     devices: _Tables = Field(min_length=1)
     points: _Tables = {}
-    derived: dict[str, str] = {}
+    derived: dict[str, str] = Field({}, max_length=MOST_POINTS)
     zones: _Tables = Field(min_length=1)
     units: _Tables
     loops: _Tables = {}
@@ -44,6 +47,13 @@ class _Outline(Table):
     policy: _Tables = {"kind": "trim-respond"}
     simulation: _Tables = {}
 
+    @field_validator("name")
+    @classmethod
+    def _can_name_a_folder(cls, name: str) -> str:
+        if not (len(name) <= 60 and name[:1].isalnum()) or any(letter in "/\\" or letter < " " for letter in name):
+            raise Mistake(f"{name!r} cannot name a folder. Start with a letter, use no slash, stop at 60 characters.")
+        return name
+
 
 def load_site(file: Path) -> Site:
     """Raises `BadInput` with the file, the key and the mend."""
@@ -52,7 +62,8 @@ def load_site(file: Path) -> Site:
         outline = _Outline.model_validate(written)
     devices, points = _devices_and_points(file, outline)
     tables = {
-        kind: _stamped(file, f"{kind}s", getattr(outline, f"{kind}s")) for kind in ("zone", "unit", "loop", "control")
+        kind: _stamped(file, f"{kind}s", getattr(outline, f"{kind}s"), MOST_TABLES)
+        for kind in ("zone", "unit", "loop", "control")
     }
     names = Names(file, points, outline.derived, tables)
 
@@ -91,19 +102,21 @@ def load_site(file: Path) -> Site:
     return site
 
 
-def _stamped(file: Path, section: str, tables: Any) -> _Tables:
+def _stamped(file: Path, section: str, tables: Any, most: int = MOST_POINTS) -> _Tables:
     """The tables of a section by name, with templates stamped out."""
     stamped: _Tables = {}
     for template, body in tables.items():
         with located(file, f"{section}.{template}"):
             if not isinstance(body, dict):
                 raise Mistake("must be a table of keys and values.")
+            if "name" in body:
+                raise Mistake("is not a key here: a table's heading is its name. Remove it.", "name")
             for name, table in stamp(template, body):
                 if name in stamped:
                     raise Mistake(f'makes the name {name!r} a second time. Make each name differ, as in "crah{{n}}".')
                 stamped[name] = table
-            if len(stamped) > MOST_POINTS:
-                raise Mistake(f"takes {section} past the limit of {MOST_POINTS:,}. Split the site.")
+            if len(stamped) > most:
+                raise Mistake(f"takes {section} past the limit of {most:,}. Split the site.")
     return stamped
 
 
@@ -118,7 +131,9 @@ def _devices_and_points(file: Path, outline: _Outline) -> tuple[tuple[Device, ..
     points: dict[str, Point] = {}
     for source, key, name, table in _point_tables(file, outline.points, tables):
         with located(source, f"{key}.device"):
-            device = index[find("device", table.get("device", ""), index)[0]]
+            if "device" not in table:
+                raise Mistake("is missing. Name the device that holds this point.")
+            device = index[only(find("device", table["device"], index))]
         with located(source, key):
             if name in points:
                 raise Mistake(f"makes the name {name!r} a second time. Rename one.")
@@ -143,4 +158,7 @@ def _point_tables(file: Path, points: _Tables, devices: _Tables) -> Iterator[tup
                 with located(file, key):
                     raise Mistake("must be the name of a CSV file, or a table of points.")
         for source, place, name, point in own:
+            if "device" in point:
+                with located(source, place):
+                    raise Mistake("is not a key here: the point is in its device's table. Remove it.", "device")
             yield source, place, f"{device}.{name}", point | {"device": device}

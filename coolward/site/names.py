@@ -10,9 +10,13 @@ from pydantic import BeforeValidator, ValidationInfo
 from coolward.site import expressions
 from coolward.site import quantities as q
 from coolward.site.errors import Mistake, suggest
-from coolward.site.formula import Derived, Reading
-from coolward.site.points import Point
+from coolward.site.formula import Derived, Reading, points_of
+from coolward.site.points import Point, check_name
 from coolward.site.table import located, one_or_many
+
+MOST_DEPTH = 20
+MOST_PATTERNS = 1_000
+MOST_MENTIONS = 200_000
 
 
 def find(kind: str, pattern: Any, names: Iterable[str]) -> list[str]:
@@ -36,18 +40,19 @@ class Names:
         self._texts = derived
         self._known = dict.fromkeys([*self._index, *derived])
         self._deriving: list[str] = []
+        self._depths: dict[int, int] = {}
+        self._patterns = self._mentions = 0
         for name in derived:
-            if name in self._index and isinstance(self.points[self._index[name]], Point):
-                with located(file, f"derived.{name}"):
+            with located(file, f"derived.{name}"):
+                if isinstance(self.points[self._point(check_name(name))], Point):
                     raise Mistake("is also the name of a point that is read. Rename one.")
-            self._point(name)
 
     def indices(self, kind: str, pattern: Any) -> list[int]:
         """Of the zones, units, loops or controls that `pattern` stands for."""
-        return [self._tables[kind][name] for name in find(kind, pattern, self._tables[kind])]
+        return [self._tables[kind][name] for name in self._find(kind, pattern, self._tables[kind])]
 
     def readings(self, pattern: Any) -> list[Reading]:
-        found = [self._point(name) for name in find("point", pattern, self._known)]
+        found = [self._point(name) for name in self._find("point", pattern, self._known)]
         return [Reading(self.points[at].dimension, at) for at in found]
 
     def readable(self, written: Any, dimension: q.Dimension | None) -> tuple[int, ...]:
@@ -69,6 +74,16 @@ class Names:
         at = formula.point if isinstance(formula, Reading) else self._add(Derived(text, formula))
         return self._of_dimension(at, dimension)
 
+    def _find(self, kind: str, pattern: Any, names: Iterable[str]) -> list[str]:
+        """Patterns in templates multiply, so the work is counted."""
+        found = find(kind, pattern, names)
+        self._patterns += found != [pattern]
+        self._mentions += len(found)
+        if self._patterns > MOST_PATTERNS or self._mentions > MOST_MENTIONS:
+            limit = f"{MOST_PATTERNS:,} patterns or {MOST_MENTIONS:,} uses of names"
+            raise Mistake(f"takes the site past the limit of {limit}. Work a shared value out once, in [derived].")
+        return found
+
     def _sources(self, pattern: Any) -> list[Reading]:
         found = self.readings(pattern)
         for point in (self.points[reading.point] for reading in found):
@@ -89,6 +104,7 @@ class Names:
             cycle = " -> ".join([*self._deriving[self._deriving.index(name) :], name])
             raise Mistake(f"depends on itself: {cycle}. Break the cycle.")
         self._deriving.append(name)
+        _refuse_too_deep(len(self._deriving))
         with located(self.file, f"derived.{name}"):
             formula = expressions.parse(str(self._texts[name]), self._sources)
         self._deriving.pop()
@@ -96,9 +112,17 @@ class Names:
 
     def _add(self, derived: Derived) -> int:
         if derived.name not in self._index:
+            depth = 1 + max((self._depths.get(at, 0) for at in points_of(derived.formula)), default=0)
+            _refuse_too_deep(depth)
+            self._depths[len(self.points)] = depth
             self._index[derived.name] = len(self.points)
             self.points.append(derived)
         return self._index[derived.name]
+
+
+def _refuse_too_deep(depth: int) -> None:
+    if depth > MOST_DEPTH:
+        raise Mistake(f"is in a chain of derived points longer than the limit of {MOST_DEPTH}. Join some of them.")
 
 
 def names_of(info: ValidationInfo) -> Names:
@@ -106,7 +130,7 @@ def names_of(info: ValidationInfo) -> Names:
     return info.context
 
 
-def only(found: Iterable[int]) -> int:
+def only[T](found: Iterable[T]) -> T:
     first, *others = found
     if others:
         raise Mistake(f"matches {len(others) + 1} names, and one belongs here. Name it in full.")

@@ -1,5 +1,6 @@
 """Devices, and the points that are read from them."""
 
+import keyword
 import re
 import struct
 from enum import StrEnum
@@ -16,13 +17,15 @@ from coolward.site.table import Period, Seconds, Table
 POLLS_TO_STALE = 3
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     if not all(part.isidentifier() for part in name.split(".")):
         raise Mistake(f"{name!r} cannot be a name. Use letters, digits and underscores, with a letter first.")
+    if word := next(filter(keyword.iskeyword, name.split(".")), None):
+        raise Mistake(f"{word!r} is a reserved word, which no expression could name. Lengthen it, as in return_air.")
     return name
 
 
-Name = Annotated[str, AfterValidator(_check_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 
 
 def modbus_endpoint(url: str) -> tuple[str, int, int]:
@@ -154,12 +157,11 @@ class Point(Register):
         q.conversion(unit)
         return unit
 
-    @field_validator("scale")
-    @classmethod
-    def _check_scale(cls, scale: float) -> float:
-        if not scale:
-            raise Mistake("is zero, so every reading would be. Give the size of one raw count, such as 0.1.")
-        return scale
+    @model_validator(mode="after")
+    def _check_scale(self) -> Self:
+        if not 1e-15 <= abs(self.gain) <= 1e15:
+            raise Mistake("is zero, or out of all proportion. Give the size of one raw count, such as 0.1.", "scale")
+        return self
 
     @cached_property
     def dimension(self) -> q.Dimension:

@@ -5,6 +5,7 @@ pint works at load time only. What it leaves behind is a gain and an offset.
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,18 @@ _QUANTITY = re.compile(rf"\s*([-+]?{NUMBER})\s*(.*?)\s*")
 # pint evaluates arithmetic inside a unit, so only words, small powers and slashes are let through.
 _WORD = r"[^\W\d]+(?:2O)?(?:\^?[23])?"
 _UNIT = re.compile(rf"(?:%|°?{_WORD}(?:\s*[/*]\s*°?{_WORD}){{0,3}})?")
+# As the trade writes them, in any case. To pint, C and F are coulombs and farads, RH is 1e27 henries and a ton a mass.
+_SPELLINGS = {
+    written: meant
+    for meant, spellings in {
+        "degC": "c °c degc",
+        "degF": "f °f degf",
+        "%": "rh %rh",
+        "TR": "rt ton tons",
+        "kW": "kw",
+    }.items()
+    for written in spellings.split()
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +84,8 @@ _DESCRIPTIONS = {
     VOLTAGE: ("a voltage", "54 V"),
     CURRENT: ("a current", "100 A"),
 }
+# The top is above any coolant, and below most limits in °F that were typed as °C.
+_PLAUSIBLE = {TEMPERATURE: (-40.0, 75.0), PERCENT: (0.0, 100.0)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,11 +129,13 @@ def _convert(unit: pint.Unit) -> Conversion:
 def conversion(unit: str) -> Conversion:
     """How values in `unit` come inside. Kelvin is a difference; temperatures are in degC or degF."""
     unknown = Mistake(f"{unit!r} is not a unit. Write it like degC, degF, K, kW, %, kg/s, CFM, m^3 or min.")
+    unit = unicodedata.normalize("NFKC", unit)
+    unit = re.sub(r"[^\s/*]+", lambda word: _SPELLINGS.get(word[0].lower(), word[0]), unit)
     if not _UNIT.fullmatch(unit):
         raise unknown
     try:
         return _convert(_registry().parse_units(re.sub(r"(?<=[a-z])([23])\b", r"^\1", unit)))
-    except AttributeError, TypeError, ValueError:  # the bases of pint's errors
+    except ArithmeticError, AttributeError, TypeError, ValueError:  # the bases of pint's errors
         raise unknown from None
 
 
@@ -143,10 +160,13 @@ def quantity(text: object, wanted: Dimension, *, density_kg_m3: float = math.nan
     """`text` in the inside unit of `wanted`. With a density, a volume flow serves as a mass flow."""
     number, unit = split(text)
     if (wanted, unit.dimension) == (DIFFERENCE, TEMPERATURE):
-        return number * unit.gain
+        unit = Conversion(wanted, unit.gain)
     if (wanted, unit.dimension) == (MASS_FLOW, VOLUME_FLOW):
-        return number * unit.gain * density_kg_m3
+        unit = Conversion(wanted, unit.gain * density_kg_m3)
     if unit.dimension != wanted:
         example = _DESCRIPTIONS[wanted][1]
         raise Mistake(f'{text!r} is {unit.dimension}, but {wanted} belongs here. Write it like "{example}".')
-    return round(number * unit.gain + unit.offset, 9)
+    low, high = _PLAUSIBLE.get(wanted, (-1e9, 1e9))
+    if not low <= (value := round(number * unit.gain + unit.offset, 9)) <= high:
+        raise Mistake(f"{text!r} is outside {low:g} to {high:g} {wanted.symbol}. Check the number and its unit.")
+    return value

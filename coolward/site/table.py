@@ -1,6 +1,7 @@
 """One table of a TOML file as a checked, frozen object, with errors that name file, key and mend."""
 
 import re
+import reprlib
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -43,13 +44,13 @@ Kelvin = Annotated[float, measured(q.DIFFERENCE), Field(ge=0)]
 Kilowatts = Annotated[float, measured(q.POWER), Positive]
 Seconds = Annotated[float, measured(q.DURATION), Field(ge=0)]
 Period = Annotated[float, measured(q.DURATION), Positive]
-Percent = Annotated[float, measured(q.PERCENT), Field(ge=0, le=100)]
+Percent = Annotated[float, measured(q.PERCENT)]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path, most_mb=10))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise BadInput(f"{path}: is not valid TOML: {error}.") from None
 
 
@@ -71,7 +72,8 @@ def located(file: Path, key: str = "") -> Iterator[None]:
         error = invalid.errors()[0]  # later ones are often its echoes
         if isinstance(cause := error.get("ctx", {}).get("error"), Mistake):
             raise BadInput(line(str(cause), *error["loc"], cause.key)) from None
-        problem = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r}."
+        wanted = error["msg"].removeprefix("Input ").replace("tuple", "list").replace("dictionary", "table")
+        problem = f"{wanted}, not {reprlib.repr(error['input'])}."
         raise BadInput(line("is missing. Add it." if error["type"] == "missing" else problem, *error["loc"])) from None
 
 

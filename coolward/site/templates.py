@@ -1,7 +1,6 @@
 """Tables written once and stamped out: `each = { n = "1..12" }` fills `{n}` and `{2*n+100}` in name and values."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +8,10 @@ from typing import Any
 from coolward.site.errors import Mistake
 
 MOST_POINTS = 20_000
+MOST_STAMPED_MB = 10
 
 _RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})")
+_CHOICE = re.compile(r"[^{}\[\]]{1,100}")
 _SLOT = re.compile(r"\{(?:(\d{1,9}) *\* *)?(\w+) *(?:([-+]) *(\d{1,9}))?\}")
 
 
@@ -22,8 +23,12 @@ def stamp(name: str, table: Any) -> Iterator[tuple[str, Any]]:
     body = dict(table)
     if not isinstance(each := body.pop("each"), dict):
         raise Mistake('must be a table. Write it like { n = "1..12" }.', "each")
-    choices = [_choices(written) for written in each.values()]
-    _refuse_too_many(math.prod(map(len, choices)))
+    count, choices = 1, []
+    for written in each.values():
+        choices.append(_choices(written))
+        _refuse_too_many(count := count * len(choices[-1]))
+    if count * len(repr(body)) > MOST_STAMPED_MB * 1_000_000:
+        raise Mistake(f"makes more than the limit of {MOST_STAMPED_MB} MB of tables. Narrow the range.", "each")
     for chosen in itertools.product(*choices):
         slots = dict(zip(each, chosen, strict=True))
         yield fill(name, slots), fill(body, slots)
@@ -35,7 +40,7 @@ def _refuse_too_many(count: int) -> None:
 
 
 def _choices(written: Any) -> list[str]:
-    if isinstance(written, list) and written:
+    if isinstance(written, list) and written and all(_CHOICE.fullmatch(str(choice)) for choice in written):
         return [str(choice) for choice in written]
     match = _RANGE.fullmatch(str(written))
     if not match or int(match[1]) > int(match[2]):
