@@ -19,11 +19,11 @@ class Row(NamedTuple):
 
 
 class Cause(Row, Enum):
-    STOP_INTERLOCK = State.HANDS_OFF, Clears.AFTER_DWELL, "interlock tripped"
+    STOP_INTERLOCK = State.HANDS_OFF, Clears.AFTER_DWELL, "an interlock forbids writes"
     STARTING = State.RELEASED, Clears.AT_ONCE, "starting"
     OPERATOR = State.RELEASED, Clears.AT_ONCE, "released by an operator"
-    RELEASE_INTERLOCK = State.RELEASED, Clears.AFTER_DWELL, "interlock tripped"
-    UNREADABLE_INTERLOCK = State.RELEASED, Clears.AFTER_DWELL, "interlock cannot be read"
+    RELEASE_INTERLOCK = State.RELEASED, Clears.AFTER_DWELL, "an interlock calls for release"
+    UNREADABLE_INTERLOCK = State.RELEASED, Clears.AFTER_DWELL, "an interlock cannot be read"
     UNVERIFIED = State.RELEASED, Clears.LATCHING, "cooling that safety needs cannot be verified"
     LIMIT_CROSSED = State.PROTECT, Clears.LATCHING, "heat limit crossed"
     NO_SAFE_ACTION = State.PROTECT, Clears.LATCHING, "no safe action"

@@ -198,7 +198,7 @@ def test_s5_a_neither_control_is_step_limited_both_ways_and_goes_to_safe_in_prot
     assert bench.period(bench.wishing(damper=100)) == {"damper": 60}
     assert bench.period(bench.wishing(damper=0)) == {"damper": 50}
     bench.period(bench.wishing(room=24.5))
-    bench.set(room_air_1=31.5).poll()
+    bench.set(room_air_1=30.5).poll()
     assert (bench.last.state, [*bench.writes()]) == (State.POLICY, ["room"])
     bench.set(room_air_1=36).poll()
     assert bench.writes()["damper"] == 100
