@@ -1,6 +1,6 @@
 """Safety and power of the built-in sites over simulated days, as a Markdown table.
 
-Each seed is another hall, and starts in another season. Exits with 1 if any run has an avoidable minute over a limit.
+Each seed is another hall. Exits with 1 if any run has an avoidable minute over a limit.
 """
 
 import argparse
@@ -16,12 +16,11 @@ from coolward.site.load import load_site
 from coolward.studies.simulate import Study
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-SEASONS = ["07-08", "01-08", "04-08", "10-08"]
 
 
-def run(site, policy, seed, days, load, weather):
+def run(site, policy, seed, days, load, weather, starts):
     log_nothing()
-    world = World(load=load, weather=weather, start=SEASONS[seed % len(SEASONS)], seed=seed)
+    world = World(load=load, weather=weather, start=starts[seed % len(starts)], seed=seed)
     study = Study(world.plants(load_site(CONFIGS / f"{site}.toml")), days)
     figures = study.score(study.run(policy))
     print(site, policy, seed, figures, file=sys.stderr, flush=True)
@@ -36,6 +35,7 @@ def main():
     parser.add_argument("--days", type=float, default=7)
     parser.add_argument("--load", type=Path)
     parser.add_argument("--weather", type=Path)
+    parser.add_argument("--starts", nargs="+", default=[World.start], help="MM-DD, taken in turn by the seeds")
     given = parser.parse_args()
 
     print(
@@ -45,7 +45,10 @@ def main():
     avoidable, first = 0, {}
     with ProcessPoolExecutor() as pool:
         started = {
-            case: [pool.submit(run, *case, seed, given.days, given.load, given.weather) for seed in given.seeds]
+            case: [
+                pool.submit(run, *case, seed, given.days, given.load, given.weather, given.starts)
+                for seed in given.seeds
+            ]
             for case in itertools.product(given.sites, given.policies)
         }
         for (site, policy), futures in started.items():
@@ -54,7 +57,7 @@ def main():
             baseline = first.setdefault(site, column["total_kw"])
             savings = [1 - kw / base for kw, base in zip(column["total_kw"], baseline, strict=True)]
             avoidable += (minutes := sum(column["avoidable_minutes_over_limit"]))
-            powers = " | ".join(f"{mean(column[name]):.1f}" for name in ("total_kw", "it_kw", "cooling_kw"))
+            powers = " | ".join(f"{mean(column[name]):.2f}" for name in ("total_kw", "it_kw", "cooling_kw"))
             print(
                 f"| {site} | {policy} | {powers} | {min(savings):.1%} to {max(savings):.1%} | {minutes:g} "
                 f"| {max(column['worst_excess_k']):.1f} K | {max(column['minutes_in_protect']) / given.days / 1440:.2%} |",

@@ -10,7 +10,9 @@ SAFETY = (ROOT / "docs/safety.md").read_text(encoding="utf-8")
 
 
 def chart():
-    rows = [f"| {cause.meaning[0].upper()}{cause.meaning[1:]} | `{cause.state}` | {cause.clears.value} |" for cause in Cause]
+    rows = [
+        f"| {cause.meaning[0].upper()}{cause.meaning[1:]} | `{cause.state}` | {cause.clears.value} |" for cause in Cause
+    ]
     return "\n".join(["| Cause | State | Clears |", "|---|---|---|", *rows])
 
 

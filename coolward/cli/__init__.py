@@ -1,5 +1,6 @@
 """The command line. Each command imports its work when it runs, so that `--help` is quick."""
 
+import io
 import sys
 from collections.abc import Callable
 
@@ -24,6 +25,8 @@ for order, command in enumerate(_COMMANDS):
 
 def main() -> None:
     """Exits with 0 for success, 1 for a failed check or verdict, and 2 for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # °C, whatever the locale
     try:
         sys.exit(app())
     except CycloptsError:  # it has printed itself

@@ -2,11 +2,15 @@
 
 import math
 
+from coolward.models.nameplate import SERVER_RISE_K
 from coolward.policies.demand import Demand, moved
+from coolward.site.controls import Control
 from coolward.site.decision import Proposal
 from coolward.site.policy import TrimRespondSpec
 from coolward.site.site import Site
 from coolward.site.snapshot import Snapshot
+
+_FAN_HEAT_K = 1.0
 
 
 class TrimRespond:
@@ -16,11 +20,25 @@ class TrimRespond:
         self._setpoints = (math.nan,) * len(site.controls)
 
     def propose(self, time_s: float, snapshot: Snapshot) -> Proposal:
-        self._setpoints = tuple(
-            moved(control, last, snapshot.in_force(control), self._cooling_pct(demand, snapshot) / 100)
-            for control, demand, last in zip(self._site.controls, self._demands, self._setpoints, strict=True)
-        )
+        setpoints = []
+        for control, demand, last in zip(self._site.controls, self._demands, self._setpoints, strict=True):
+            cooling_pct = self._cooling_pct(demand, snapshot)
+            if self._colder_is_free(control, snapshot):
+                cooling_pct = abs(cooling_pct)
+            setpoints.append(moved(control, last, snapshot.in_force(control), cooling_pct / 100))
+        self._setpoints = tuple(setpoints)
         return Proposal(self._setpoints)
+
+    def _colder_is_free(self, control: Control, snapshot: Snapshot) -> bool:
+        """While outdoor air carries the whole load, warmth saves no compressor power and costs server power."""
+        outdoor = self._site.facility.outdoor_temperature
+        opens_c = [self._site.units[at].free_cooling_below_c for at in control.units]
+        if outdoor is None or control.sign >= 0 or not opens_c:
+            return False
+        outdoor_c = snapshot.values.item(outdoor)
+        needed_k = _FAN_HEAT_K + SERVER_RISE_K * control.regulates.of_warm_air
+        is_open = all(below_c is not None and outdoor_c < below_c for below_c in opens_c)
+        return is_open and snapshot.in_force(control) > outdoor_c + needed_k
 
     def _cooling_pct(self, demand: Demand, snapshot: Snapshot) -> float:
         spec, headroom_k = self._spec, demand.headroom_k(snapshot)

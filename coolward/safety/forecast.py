@@ -16,9 +16,6 @@ from coolward.site.equipment import RATE_WINDOW_S, Limit, Role, UnitKind
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats, Snapshot
 
-CYCLING_K = 1.5
-"""More margin where compressors switch on and off: they may start to at any time."""
-
 _UNTESTED_K = -1e6
 _FOR_EVER_S = 1e6
 _HUMIDITY_PER_K = -0.06  # relative humidity falls by this share of itself for each kelvin of warming
@@ -52,7 +49,7 @@ class Bound:
     slope: float
     """Does the same for the node."""
     cases: tuple[Case, ...]
-    allowance_k: float = 0.0
+    cycles: bool = False
     rate: bool = False
     """The bound is on the distance from the node's own recent past, in kelvin."""
 
@@ -150,7 +147,7 @@ class Forecaster:
             else:
                 measured_k = bound.scale * (seen.high if bound.upper else seen.low)
                 fit = margin.refit(fit, measured_k, modelled_k, seen.age_s, step_s, sure=sure and running == credited)
-                margin_k = fit.margin_k(seen.age_s) + bound.allowance_k
+                margin_k = fit.margin_k(seen.age_s, cycles=bound.cycles)
                 offset_k = fit.bias_k + margin_k - bound.scale * bound.value
                 peak_k = max(bound.slope * cases_c[case][bound.node] for case in bound.cases if case != Case.EARLY)
                 predicted[bound.limit], margins[bound.limit] = (
@@ -190,5 +187,5 @@ class Forecaster:
                 cases = (Case.HIGH, Case.FALLEN, Case.EARLY, *([Case.RESERVE] if site.zones[zone].reserve else []))
             label = f"{name} {'max' if upper else 'min'} of {value:.4g} {limit.role.dimension.symbol}"
             scale, slope = sign / abs(per_k), sign * math.copysign(1, per_k)
-            sides.append(Bound(at, zone, label, value, upper, heat, scale, node, slope, cases, CYCLING_K * cycles))
+            sides.append(Bound(at, zone, label, value, upper, heat, scale, node, slope, cases, cycles))
         return sides

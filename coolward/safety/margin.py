@@ -14,6 +14,7 @@ MODEL_ERROR_K = 4.0
 
 _SLOWEST_LAG_S = 300.0
 _MOST_GROWTH_K = 2.0
+_USUAL_SWING_K, _SWINGS_DIFFER_K = 4.5, 1.5
 _RECENT_S, _NARROWING_S, _BIAS_S = 900.0, 3600.0, 7200.0
 _FASTEST_FALL_K_PER_S = 2.0 / 3600
 
@@ -34,8 +35,12 @@ class Fit(NamedTuple):
         """Averaged over longer than a compressor's cycle, so that cycling is none."""
         return self.recent_k - self.bias_k
 
-    def margin_k(self, age_s: float) -> float:
-        return LEAST_K + self.worst_k - self.bias_k + self.growth_k + AGE_K_PER_S * age_s
+    def margin_k(self, age_s: float, *, cycles: bool) -> float:
+        """Compressors that switch on and off may start to at any time, and no two of their swings are alike."""
+        spread_k = self.worst_k - self.bias_k
+        if cycles:
+            spread_k = max(spread_k + _SWINGS_DIFFER_K, _USUAL_SWING_K)
+        return LEAST_K + spread_k + self.growth_k + AGE_K_PER_S * age_s
 
 
 def refit(fit: Fit | None, measured_k: float, modelled_k: float, age_s: float, step_s: float, *, sure: bool) -> Fit:

@@ -57,3 +57,11 @@ def test_an_external_plant_is_asked_for_colder_water_by_what_falls_short():
     assert bench.set({"doors.valve": 50}).poll().requests[0] == 0
     assert bench.set({"doors.valve": 99}).poll().requests[0] == 1
     assert bench.set({"crah1.supply_air": 20.5, "crah2.supply_air": 22}).poll().requests == (1 + 2 + 3, 0, 0, 0)
+
+
+def test_a_room_is_not_warmed_while_outdoor_air_cools_it_for_nothing():
+    def room_c(outdoor_c):
+        bench = Bench("telecom", live=False, outdoor_air=outdoor_c)
+        return proposals(TrimRespond(bench.site, TrimRespondSpec()), bench)[0]
+
+    assert room_c(2) < 24 < room_c(16) == room_c(30)

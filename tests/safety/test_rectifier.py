@@ -194,11 +194,10 @@ def test_s4_with_humidity_unknown_water_is_no_colder_than_it_was_found():
 
 
 def test_s5_a_neither_control_is_step_limited_both_ways_and_goes_to_safe_in_protect():
-    bench = Bench("telecom", damper_limit=50)
+    bench = Bench("telecom", damper_limit=50, room_setpoint=28, room_air_1=27, room_air_2=26)
     assert bench.period(bench.wishing(damper=100)) == {"damper": 60}
     assert bench.period(bench.wishing(damper=0)) == {"damper": 50}
-    bench.period(bench.wishing(room=24.5))
-    bench.set(room_air_1=30.5).poll()
+    next(tenths for tenths in range(270, 350) if bench.set(room_air_1=tenths / 10).poll().writes)
     assert (bench.last.state, [*bench.writes()]) == (State.POLICY, ["room"])
     bench.set(room_air_1=36).poll()
     assert bench.writes()["damper"] == 100
@@ -213,3 +212,12 @@ def test_s5_a_fan_that_blows_air_warmer_than_the_inlets_is_never_sped_up():
 def test_m4_shadow_works_from_what_the_equipment_reports():
     bench = Bench(live=False)
     assert [bench.period(HOSTILE) for _ in range(5)] == [{"supply": 16.5, "fan": 95}] * 5
+
+
+def test_r2_under_return_air_control_the_worst_fall_in_load_is_expected_again():
+    def predicted_c(dip_kw):
+        bench = Bench("colocation", live=False, **{"ups_1.output": 300})
+        bench.set({"ups_1.output": 300 - dip_kw}).poll()
+        return bench.set({"ups_1.output": 300}).poll().predicted[INLET]
+
+    assert predicted_c(250) > predicted_c(0) + 1
