@@ -38,9 +38,7 @@ def main():
     parser.add_argument("--starts", nargs="+", default=[World.start], help="MM-DD, taken in turn by the seeds")
     given = parser.parse_args()
 
-    print(
-        "| Site | Policy | Total kW | IT | Cooling | Saving, least to most | Avoidable minutes | Worst excess | In protect |"
-    )
+    print("| Site | Policy | Total kW | IT | Cooling | Saving by seed | Avoidable minutes | Worst excess | Protect |")
     print("|---|---|---|---|---|---|---|---|---|")
     avoidable, first = 0, {}
     with ProcessPoolExecutor() as pool:
@@ -58,9 +56,10 @@ def main():
             savings = [1 - kw / base for kw, base in zip(column["total_kw"], baseline, strict=True)]
             avoidable += (minutes := sum(column["avoidable_minutes_over_limit"]))
             powers = " | ".join(f"{mean(column[name]):.2f}" for name in ("total_kw", "it_kw", "cooling_kw"))
+            protect = max(column["minutes_in_protect"]) / given.days / 1440
             print(
                 f"| {site} | {policy} | {powers} | {min(savings):.1%} to {max(savings):.1%} | {minutes:g} "
-                f"| {max(column['worst_excess_k']):.1f} K | {max(column['minutes_in_protect']) / given.days / 1440:.2%} |",
+                f"| {max(column['worst_excess_k']):.1f} K | {protect:.2%} |",
                 flush=True,
             )
     return int(avoidable > 0)

@@ -19,7 +19,7 @@ def plant(
     site: SiteFile,
     /,
     *,
-    world: World = World(),  # noqa: B008
+    world: World = World(),
     speed: Annotated[float, Parameter(help="Simulated seconds to a real one.")] = 1.0,
     duration: Duration = None,
 ) -> None:

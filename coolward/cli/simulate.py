@@ -17,7 +17,7 @@ def simulate(
     *,
     policy: str = "site",
     days: float = 1.0,
-    world: World = World(),  # noqa: B008
+    world: World = World(),
     rectifier: Literal["nameplate", "none"] = "nameplate",
     guard: Annotated[bool, Parameter(negative="--no-guard")] = True,
     state: Path | None = None,

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 
 from coolward.controller import Controller
 from coolward.daemon.holder import Holder
+from coolward.daemon.record import Record
 from coolward.history.journal import Journal
 from coolward.site.decision import Action, Decision, Inputs, PolicyFailure, Proposal
 from coolward.site.site import Site
@@ -15,7 +16,10 @@ from coolward.site.snapshot import Snapshot
 class Cycle:
     def __init__(self, site: Site, controller: Controller, holder: Holder | None, journal: Journal | None) -> None:
         self._site, self._controller, self.holder, self._journal = site, controller, holder, journal
-        self._state = controller.start(hands_off=holder is not None and holder.file.record.hands_off)
+        record = holder.file.record if holder else Record()
+        hot = [name for name, entry in record.entries.items() if entry.hot]
+        zones = {z for c, served in zip(site.controls, site.zones_served, strict=True) if c.name in hot for z in served}
+        self._state = controller.start(hands_off=record.hands_off, hot_zones=sorted(zones))
         self._ask_at_s = -math.inf
         self.appended: Future[bool] | None = None
         """The journal's answer for the latest cycle."""

@@ -11,6 +11,9 @@ from coolward.drivers.link import Link, LinkError
 
 type LinkTo = Callable[[Wire], Link]
 
+_PATIENCE = 8
+"""Attempts to wait for feedback before a write that was taken is sent again. Such registers may wear out."""
+
 
 async def write(link_to: LinkTo, wire: Wire, raw: float, *, read_back: bool = True) -> None:
     await link_to(wire).write(wire.register_, raw, read_back=read_back and wire.readable)
@@ -32,6 +35,8 @@ class HandBack:
     force: bool = False
     outcomes: dict[str, str] = field(default_factory=dict)
     """What became of each entry so far, in words."""
+    _attempts: int = 0
+    _sent: dict[str, int] = field(default_factory=dict)
     _tried: set[str] = field(default_factory=set)
 
     @property
@@ -56,6 +61,7 @@ class HandBack:
             if not any(step in waiting for step in steps) and await self._run(name, steps) and done:
                 del entries[name]
         self._tried.update(names)
+        self._attempts += 1
         await self.file.save()
 
     async def _restore(self, name: str, entry: Entry, *, adding_only: bool = False) -> bool:
@@ -65,11 +71,15 @@ class HandBack:
         due = await asyncio.gather(*(self._is_due(name, entry, target, adding_only) for target in targets))
         moved = [target for target, is_due in zip(targets, due, strict=True) if is_due]
         if moved:
-            taken = await asyncio.gather(*(self._run(name, [(target.wire, target.found)]) for target in moved))
-            if await self._run(name, entry.commit, read_back=False):
-                for target in compress(moved, taken):
+            unsent = [
+                target for target in moved if self._sent.get(target.wire.name, -math.inf) + _PATIENCE <= self._attempts
+            ]
+            taken = await asyncio.gather(*(self._run(name, [(target.wire, target.found)]) for target in unsent))
+            if unsent and await self._run(name, entry.commit, read_back=False):
+                for target in compress(unsent, taken):
                     if target.lags:
                         target.note(target.found)
+                        self._sent[target.wire.name] = self._attempts
             due += await asyncio.gather(*(self._is_due(name, entry, target, adding_only) for target in moved))
         if (late := any(due[len(targets) :])) and self.outcomes[name] == "restored":
             self.outcomes[name] = "not restored: the equipment does not show the value yet"

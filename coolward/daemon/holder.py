@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Coroutine, Hashable
+from collections.abc import Coroutine, Hashable
 from typing import Any
 
 import structlog
@@ -18,6 +18,8 @@ DISK_WAIT_S = 5.0
 """After this, a write that takes cooling away is given up."""
 NOTE_WAIT_S = 0.05
 """A write that adds cooling gives the record this long to learn its value, so that a crash cannot disown it."""
+DEW_WAIT_S = 1.0
+"""Water is lifted off the dew point after this, whether or not the decision is on disk (S4)."""
 LONGEST_RETRY_S = 30.0
 
 log = structlog.get_logger()
@@ -37,9 +39,10 @@ class Holder:
         self._results: list[WriteResult] = []
         self._state: State | None = None
         self._hot_zones: tuple[int, ...] | None = None
+        self._overridden: tuple[int, ...] = ()
         self._synced: set[str] = set()
         """The points whose found value is on disk."""
-        self._beat = 0
+        self._pulses = dict.fromkeys(self._beats, 0)
         self._heard_s: dict[int, float] = {}
         self._requests: dict[int, int] = {}
         self.hand_back = HandBack(file, link_to)
@@ -55,13 +58,18 @@ class Holder:
         since_s = time_s - self._site.heartbeat.timeout_s + self._site.poll_period_s / 2
         return tuple([point for point, heard_s in self._heard_s.items() if heard_s < since_s])
 
-    def act(self, decision: Decision, stored: Awaitable[bool] | None) -> None:
+    def act(self, decision: Decision, stored: asyncio.Future[bool] | None) -> None:
         """`stored` tells when the decision is on disk; None if there is no journal."""
         self._follow(decision.state, decision.time_s)
         if decision.hot_zones != self._hot_zones:
             self._hot_zones = decision.hot_zones
             self._stop_easing()
             self._mark_hot()
+            self.file.save()
+        if decision.overridden != self._overridden:
+            self._overridden = decision.overridden
+            for target in (target for at in decision.overridden for target in self._targets(at)):
+                target.settle()
             self.file.save()
         if decision.state is State.RELEASED and decision.time_s >= self._retry_at_s and self.hand_back.unfinished:
             self._retry_s = min(2 * self._retry_s or self._site.poll_period_s, LONGEST_RETRY_S)
@@ -73,7 +81,6 @@ class Holder:
             self._start("take over", self._take_over())
         self._write_all(decision, stored)
         if self._synced:
-            self._beat += 1
             for point in self._beats:
                 self._start(("beat", point), self._pulse(point, decision.time_s))
             for at, count in enumerate(decision.requests):
@@ -132,6 +139,10 @@ class Holder:
         elif self.hand_back.outcomes:
             log.info("handed back", outcomes=self.hand_back.outcomes)
 
+    def _targets(self, control: int) -> list[Target]:
+        entry = self.file.record.entries.get(self._site.controls[control].name, Entry())
+        return [target for name, target in entry.targets.items() if name in self._synced]
+
     def _mark_hot(self) -> None:
         for control, zones in zip(self._site.controls, self._site.zones_served, strict=True):
             if entry := self.file.record.entries.get(control.name):
@@ -159,6 +170,13 @@ class Holder:
     async def _add(self, name: str, new: Entry, target: Target) -> None:
         """What an open record holds stands: by now the equipment may be showing our own values (H4)."""
         entries = self.file.record.entries
+        for owner, entry in [*entries.items()]:
+            for old in [old for old in entry.targets.values() if old.wire.is_at(target.wire)]:
+                target.found, target.ours = old.found, old.ours
+                del entry.targets[old.wire.name]  # the site file may have renamed it
+                entries.setdefault(name, new).targets[target.wire.name] = target
+                if not entry.targets:
+                    del entries[owner]
         if target.wire.name not in entries.get(name, new).targets:
             try:
                 target.found = await in_force(self._link_to, target)
@@ -171,17 +189,15 @@ class Holder:
         """What an earlier decision would take away no longer stands."""
         self._cancel(*(("ease", at) for at in range(len(self._site.controls))))
 
-    def _write_all(self, decision: Decision, stored: Awaitable[bool] | None) -> None:
+    def _write_all(self, decision: Decision, stored: asyncio.Future[bool] | None) -> None:
         if decision.writes:
             self._stop_easing()
         for order in decision.writes:
             was = decision.in_force[order.control]
-            if order.adds_cooling:
-                self._start(("add", order.control), self._write(order, was, None))
-            else:
-                self._start(("ease", order.control), self._write(order, was, stored))
+            kind = "add" if order.adds_cooling else "warm" if order.urgent else "ease"
+            self._start((kind, order.control), self._write(order, was, stored))
 
-    async def _write(self, order: Write, was: float, stored: Awaitable[bool] | None) -> bool:
+    async def _write(self, order: Write, was: float, stored: asyncio.Future[bool] | None) -> bool:
         try:
             await self._prepare(order, was, stored)
             await self._send(order)
@@ -191,7 +207,7 @@ class Holder:
         self._results.append(WriteResult(order.control, order.value))
         return True
 
-    async def _prepare(self, order: Write, was: float, stored: Awaitable[bool] | None) -> None:
+    async def _prepare(self, order: Write, was: float, stored: asyncio.Future[bool] | None) -> None:
         """Whatever must be on disk, or verified, before this write (H1, G4, G5)."""
         control = self._site.controls[order.control]
         adding = [self._tasks[key] for at in range(len(self._site.controls)) if (key := ("add", at)) in self._tasks]
@@ -206,12 +222,15 @@ class Holder:
             self._start(("learn", order.control), self._take_over())  # a unit that was away must not delay the rest
         for point in points:
             if point.name in self._synced:
-                values = [order.value] if math.isnan(was) else [was, order.value]
-                self.file.record.entries[control.name].targets[point.name].note(*map(point.raw, values))
+                target = self.file.record.entries[control.name].targets[point.name]
+                if target.ours and abs((was - point.offset) / point.gain - target.ours[-1]) <= target.tolerance:
+                    target.settle()
+                target.note(point.raw(order.value))
         noted = self.file.save()
-        if order.adds_cooling:
-            if not noted.done():
-                await asyncio.wait([noted], timeout=NOTE_WAIT_S)
+        if order.adds_cooling or order.urgent:
+            waits: list[asyncio.Future[Any]] = [noted] if order.adds_cooling or stored is None else [noted, stored]
+            if not all(wait.done() for wait in waits):
+                await asyncio.wait(waits, timeout=NOTE_WAIT_S if order.adds_cooling else DEW_WAIT_S)
             return
         async with asyncio.timeout(DISK_WAIT_S):
             if await noted or not (stored is None or await stored):
@@ -241,11 +260,13 @@ class Holder:
 
     async def _pulse(self, point: int, time_s: float) -> None:
         assert self._site.heartbeat
+        raw = self._site.heartbeat.raw(self._pulses[point])
         try:  # a timer counts down as soon as it is written, so there is nothing to read back
-            await write(self._link_to, self._wires[point], self._site.heartbeat.raw(self._beat), read_back=False)
+            await write(self._link_to, self._wires[point], raw, read_back=False)
         except LinkError:
             return  # `lapsed` tells
         self._heard_s[point] = time_s
+        self._pulses[point] += 1
 
     async def _request(self, loop: int, point: int, count: int) -> None:
         wire = self._wires[point]

@@ -13,7 +13,7 @@ from coolward.site.errors import BadInput, read_text
 from coolward.site.points import Register
 from coolward.site.site import Site
 
-_OURS_KEPT = 6
+_TRIES_KEPT = 6
 
 
 class Wire(BaseModel):
@@ -22,6 +22,9 @@ class Wire(BaseModel):
     timeout_s: float
     register_: Register
     readable: bool
+
+    def is_at(self, other: Wire) -> bool:
+        return (self.url, self.register_) == (other.url, other.register_)
 
 
 class Target(BaseModel):
@@ -36,15 +39,21 @@ class Target(BaseModel):
     cools: int = 0
     found: float = 0.0
     ours: list[float] | None = []
-    """Our latest writes. Any other value is a person's. None where nobody else writes."""
+    """Our writes since the last that was seen to hold. Any other value is a person's. None where nobody else writes."""
 
     @property
     def lags(self) -> bool:
         """Whether a write may show only later."""
         return self.witness != self.wire
 
-    def note(self, *raws: float) -> None:
-        self.ours = [*(raw for raw in self.ours or [] if raw not in raws), *raws][-_OURS_KEPT:]
+    def note(self, raw: float) -> None:
+        """Before it is written. The first of `ours` may be what the point still holds, so that one is never dropped."""
+        ours = self.ours or []
+        self.ours = [*ours[:1], *[other for other in ours[1:] if other != raw][-_TRIES_KEPT:], raw]
+
+    def settle(self) -> None:
+        """The latest write has shown, so an earlier value that comes back is a person's."""
+        self.ours = self.ours and self.ours[-1:]
 
 
 class Entry(BaseModel):

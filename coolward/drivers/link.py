@@ -37,7 +37,7 @@ def open_link(url: str, timeout_s: float, polled: Sequence[Register] = ()) -> Li
 
 
 class Links:
-    """Links by url. One that is not known is opened: a hand-back record may name a device that the site no longer has."""
+    """Links by url. An unknown one is opened: a hand-back record may name a device that the site no longer has."""
 
     def __init__(self, known: Iterable[tuple[str, Link]] = ()) -> None:
         self._links = dict(known)

@@ -1,9 +1,10 @@
 """Which causes hold at this poll."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from coolward.safety.causes import Cause, Finding
+from coolward.safety.ledger import POLLS_TO_VERIFY
 from coolward.safety.sensing import Sensed
 from coolward.safety.supervisor import Trips
 from coolward.site.site import Site
@@ -49,11 +50,29 @@ def blind(site: Site, sensed: Sequence[Sensed], tripped: Trips, found: Iterable[
     return [Finding(cause, what, zone) for zone, what in zones.items()] + [f for f in hot if f.zone in zones]
 
 
-def unverified(site: Site, stuck: Iterable[int], found: Sequence[Finding]) -> Iterator[Finding]:
-    """H5: a control does not follow, and the others cannot make it up or we cannot tell."""
-    beyond_help = {f.zone for f in found if f.cause in (Cause.NO_SAFE_ACTION, Cause.BLIND_AND_HELD)}
-    if names := [site.controls[at].name for at in stuck if beyond_help.intersection(site.zones_served[at])]:
-        yield Finding(Cause.UNVERIFIED, ", ".join(names))
+def unverified(
+    site: Site,
+    stuck: list[int],
+    missed: Callable[[int], list[int]],
+    tripped: Trips,
+    found: list[Finding],
+    time_s: float,
+) -> Iterator[Finding]:
+    """H5: a control does not follow, and the others, having had their turn, cannot make it up or we cannot tell.
+
+    `missed` gives the stuck controls that a zone with no safe action lacks.
+    """
+    lacking: set[int] = set()
+    for trip in tripped:
+        cause, zone = trip.finding.cause, trip.finding.zone
+        lasting = trip.starts_s and time_s - trip.starts_s[-1] >= (POLLS_TO_VERIFY - 0.5) * site.poll_period_s
+        if zone is not None and lasting and any((f.cause, f.zone) == (cause, zone) for f in found):
+            if cause is Cause.NO_SAFE_ACTION:
+                lacking.update(missed(zone))
+            elif cause is Cause.BLIND_AND_HELD:
+                lacking.update(at for at in stuck if zone in site.zones_served[at])
+    if lacking:
+        yield Finding(Cause.UNVERIFIED, ", ".join(site.controls[at].name for at in sorted(lacking)))
 
 
 def unheard(site: Site, snapshot: Snapshot, lapsed: Sequence[int]) -> Iterator[Finding]:

@@ -12,9 +12,10 @@ from coolward.models.ramp import Ramps
 from coolward.safety import margin, situation
 from coolward.safety.margin import Fit
 from coolward.safety.sensing import Sensed, sense
+from coolward.site.decision import Inputs
 from coolward.site.equipment import RATE_WINDOW_S, Limit, Role, UnitKind
 from coolward.site.site import Site
-from coolward.site.snapshot import Floats, Snapshot
+from coolward.site.snapshot import Floats
 
 _UNTESTED_K = -1e6
 _FOR_EVER_S = 1e6
@@ -60,6 +61,7 @@ class Memory(NamedTuple):
     ramps: tuple[Ramps, ...]
     sensed: tuple[Sensed | None, ...]
     fits: tuple[Fit | None, ...]
+    fewest_doubts: float = math.inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,19 +109,20 @@ class Forecaster:
     def pick(self, nodes_c: Floats) -> Floats:
         return nodes_c[:, self._cases, self._nodes] * self._slopes
 
-    def look(
-        self, memory: Memory, time_s: float, snapshot: Snapshot, in_force: Floats, *, sure: bool
-    ) -> tuple[Memory, Forecast]:
-        """`in_force` has no NaN; if some of it is a guess, it is not `sure`."""
-        site, units = self._site, self._units
+    def look(self, memory: Memory, inputs: Inputs, in_force: Floats, guesses: int) -> tuple[Memory, Forecast]:
+        """`in_force` has no NaN, but that many `guesses`."""
+        site, units, time_s, snapshot = self._site, self._units, inputs.time_s, inputs.snapshot
         step_s = min(time_s - memory.time_s, _FOR_EVER_S)
         running, credited = units.states(snapshot)
         ramps, loads_kw = [], []
         for zone, before in zip(site.zones, memory.ramps, strict=True):
             load_kw = situation.load_kw(zone, snapshot)
-            sure &= not math.isnan(load_kw)
+            guesses += math.isnan(load_kw)
             ramps.append(ramp.observe(before, time_s, step_s, load_kw, snapshot.age_s.item(zone.it_power)))
             loads_kw.append(situation.loads_kw(zone, ramps[-1], load_kw, unattended=self._unattended))
+        sure, doubts = not guesses and running == credited, guesses + credited.count(False)
+        if doubts < memory.fewest_doubts:  # all that was learned so far rested on more guesswork than this
+            memory, step_s = self.start()._replace(sensed=memory.sensed, fewest_doubts=doubts), _FOR_EVER_S
         thermal = self.model.start() if memory.thermal is None else units.grounded(memory.thermal, snapshot)
         now = Situation(
             thermal, step_s, np.array(loads_kw).T, running, credited, units.water_c(memory.thermal, snapshot)
@@ -146,7 +149,7 @@ class Forecaster:
                 offset_k = _UNTESTED_K
             else:
                 measured_k = bound.scale * (seen.high if bound.upper else seen.low)
-                fit = margin.refit(fit, measured_k, modelled_k, seen.age_s, step_s, sure=sure and running == credited)
+                fit = margin.refit(fit, measured_k, modelled_k, seen.age_s, step_s, sure=sure)
                 margin_k = fit.margin_k(seen.age_s, cycles=bound.cycles)
                 offset_k = fit.bias_k + margin_k - bound.scale * bound.value
                 peak_k = max(bound.slope * cases_c[case][bound.node] for case in bound.cases if case != Case.EARLY)
@@ -162,7 +165,7 @@ class Forecaster:
         offsets = np.array(offsets_k)
         excess_k = self.pick(nodes_c)[0] + offsets
         forecast = Forecast(self, now, offsets, excess_k, sensed, tuple(predicted), tuple(margins), tuple(surprised))
-        return Memory(time_s, thermal, tuple(ramps), sensed, tuple(fits)), forecast
+        return Memory(time_s, thermal, tuple(ramps), sensed, tuple(fits), memory.fewest_doubts), forecast
 
     def _sides(self, at: int, zone: int, limit: Limit) -> list[Bound]:
         """The upper bound comes last, so that it is the one whose prediction is reported."""

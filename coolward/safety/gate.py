@@ -54,11 +54,11 @@ def gate(
         if control.sign * (value - account.in_force) > 0 or (
             wish.urgent and not control.sign * (value - account.in_force) < 0
         ):
-            adding.append(Write(at, value, adds_cooling=True))
+            adding.append(Write(at, value, True, wish.urgent))
         else:
-            easing.append(Write(at, value, adds_cooling=False))
+            easing.append(Write(at, value, False, wish.urgent))
 
-    forced = [write for write in easing if (wish := wishes[write.control]) and wish.urgent]
+    forced = [write for write in easing if write.urgent]
     outcome = [account.in_force for account in accounts]
     for write in adding + easing:
         outcome[write.control] = write.value

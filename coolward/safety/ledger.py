@@ -18,6 +18,9 @@ _DAY_S = 86_400.0
 @dataclass(frozen=True, slots=True)
 class Account:
     in_force: float = math.nan
+    last_seen: float = math.nan
+    lost_since_s: float = math.inf
+    """Since when the equipment has reported no value."""
     found: float = math.nan
     """In force when we last took the site."""
     watched: tuple[float | None, ...] = ()
@@ -35,6 +38,19 @@ class Account:
     owed_since_s: float = math.inf
     """Since when the equipment has been short of cooling that safety asked for."""
 
+    @property
+    def movable(self) -> bool:
+        return not (self.overridden or math.isnan(self.in_force))
+
+
+def assumed(control: Control, account: Account) -> float:
+    """The value in force. If none is reported, it is as last seen or back as found, whichever cools less."""
+    if not math.isnan(account.in_force):
+        return account.in_force
+    if math.isnan(account.last_seen):
+        return control.least_cooling
+    return min(account.last_seen, account.found, key=lambda value: control.sign * value)
+
 
 def follow_s(site: Site, control: Control) -> float:
     """How long a write may take to show. Half a poll short, so that jitter cannot cost a whole one."""
@@ -48,10 +64,17 @@ def is_pending(site: Site, control: Control, account: Account, time_s: float) ->
 
 
 def is_stuck(site: Site, control: Control, account: Account, time_s: float) -> bool:
-    return math.isnan(account.in_force) or time_s - account.owed_since_s >= follow_s(site, control)
+    return time_s - min(account.lost_since_s, account.owed_since_s) >= follow_s(site, control)
 
 
-def record(control: Control, account: Account, write: Write, time_s: float) -> Account:
+def record(control: Control, account: Account, write: Write, time_s: float, *, live: bool = True) -> Account:
+    """In shadow nothing is written, so nothing is owed or spent."""
+    if write.urgent and write.adds_cooling:
+        account = replace(
+            account, guarded_s=time_s, owed_since_s=min(account.owed_since_s, time_s) if live else math.inf
+        )
+    if not live:
+        return account
     cost_s = _DAY_S / control.writes_per_day if control.writes_per_day else 0.0
     return replace(
         account,
@@ -91,7 +114,7 @@ class Ledger:
     def review(
         self, accounts: Sequence[Account], inputs: Inputs, dew_c: Sequence[float], *, held: bool
     ) -> list[Account]:
-        """`held` is whether the site was ours at the last poll. `dew_c` is the dew point that each control faces."""
+        """`held` is whether the setpoints are ours. `dew_c` is the dew point that each control faces."""
         return [self._review(at, accounts, inputs, dew_c[at], held) for at in range(len(accounts))]
 
     def _review(self, at: int, accounts: Sequence[Account], inputs: Inputs, dew_c: float, held: bool) -> Account:
@@ -104,12 +127,17 @@ class Ledger:
         )
         if watched != account.watched or None in watched:
             taken = account.overridden or (held and self._taken(at, accounts, watched, inputs, dew_c))
-            account = replace(account, watched=watched, in_force=snapshot.in_force(control), overridden=taken)
+            now = snapshot.in_force(control)
+            account = replace(
+                account, watched=watched, in_force=now, overridden=taken, lost_since_s=min(account.lost_since_s, time_s)
+            )
+            if not math.isnan(now):
+                found = now if math.isnan(account.found) else account.found
+                account = replace(account, last_seen=now, found=found, lost_since_s=math.inf)
         if not held:
-            found = account.found if math.isnan(account.in_force) else account.in_force
             excused_s = time_s + follow_s(site, control)  # a hand-back may still be on its way
             account = replace(
-                account, found=found, excused_until_s=excused_s, commanded=math.nan, owed_since_s=math.inf
+                account, found=account.last_seen, excused_until_s=excused_s, commanded=math.nan, owed_since_s=math.inf
             )
         elif self._out_of_touch(at, inputs):
             account = replace(account, excused_until_s=time_s + follow_s(site, control))

@@ -14,6 +14,7 @@ MODEL_ERROR_K = 4.0
 
 _SLOWEST_LAG_S = 300.0
 _MOST_GROWTH_K = 2.0
+_MOST_REMEMBERED_K = 5.0  # of an error that has gone, so that one wild reading does not cost hours of full cooling
 _USUAL_SWING_K, _SWINGS_DIFFER_K = 4.5, 1.5
 _RECENT_S, _NARROWING_S, _BIAS_S = 900.0, 3600.0, 7200.0
 _FASTEST_FALL_K_PER_S = 2.0 / 3600
@@ -23,12 +24,12 @@ class Fit(NamedTuple):
     ceiling_k: float
     floor_k: float
     """Thermal mass and slow sensors lag the model by an unknown time. The lagged model lies between these two, and
-    only what a reading shows beyond them is error. Otherwise each guard action would look like one, and bring more."""
+    only what a reading shows beyond them is error. Otherwise a guard action would look like one, and bring more."""
     bias_k: float
     recent_k: float
     worst_k: float
     growth_k: float = 0.0
-    """What `worst_k` gained in the last few minutes. An error that is growing is expected to go on for as long again."""
+    """What `worst_k` gained in the last few minutes. A growing error is expected to go on for as long again."""
 
     @property
     def surprise_k(self) -> float:
@@ -51,8 +52,8 @@ def refit(fit: Fit | None, measured_k: float, modelled_k: float, age_s: float, s
     ceiling_k = max(modelled_k, toward(fit.ceiling_k, modelled_k, step_s, _SLOWEST_LAG_S + age_s))
     floor_k = min(modelled_k, toward(fit.floor_k, modelled_k, step_s, _SLOWEST_LAG_S + age_s))
     least_error_k, most_error_k = measured_k - ceiling_k, measured_k - floor_k
-    worst_k = max(fit.worst_k, least_error_k)
-    growth_k = min(toward(fit.growth_k, 0, step_s, REACTION_S) + worst_k - fit.worst_k, _MOST_GROWTH_K)
+    worst_k = max(min(fit.worst_k, fit.bias_k + _MOST_REMEMBERED_K), least_error_k)
+    growth_k = min(toward(fit.growth_k, 0, step_s, REACTION_S) + max(worst_k - fit.worst_k, 0), _MOST_GROWTH_K)
     least_k = fit.bias_k - sure * _FASTEST_FALL_K_PER_S * step_s  # a model gone wild must not talk the bias down
     if sure and most_error_k < worst_k:
         worst_k = max(toward(worst_k, most_error_k, step_s, _NARROWING_S), least_k)

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from coolward.safety.grid import ROUNDING
 from coolward.safety.ledger import UNIT_DEW_MARGIN_K, Account, follow_s
 from coolward.safety.sensing import Sensed
-from coolward.safety.situation import mean
-from coolward.site.controls import Regulates
+from coolward.site.controls import Control, Regulates
+from coolward.site.decision import Inputs
 from coolward.site.equipment import Role
 from coolward.site.site import Site
 from coolward.site.snapshot import Snapshot
@@ -16,6 +17,7 @@ DEW_SLACK_K = 0.5
 """We aim this much higher, so that the dew point has room to drift between polls."""
 
 _SENSORS_DIFFER_K = 0.5
+_EMPTY = math.inf, -math.inf
 
 
 def dew_points_c(site: Site, snapshot: Snapshot) -> list[float]:
@@ -29,30 +31,33 @@ def dew_points_c(site: Site, snapshot: Snapshot) -> list[float]:
     return highest_c
 
 
-def must_warm(site: Site, at: int, account: Account, dew_c: float) -> bool:
+def must_warm(control: Control, account: Account, dew_c: float) -> bool:
     """The water setpoint in force is too near the dew point."""
     floor_c = account.found if math.isnan(dew_c) else dew_c + DEW_MARGIN_K
-    return site.controls[at].regulates is Regulates.WATER_TEMPERATURE and account.in_force < floor_c - 1e-6
+    return control.regulates is Regulates.WATER_TEMPERATURE and account.in_force < floor_c - ROUNDING
 
 
 def reach(
-    site: Site, at: int, account: Account, dew_c: float, time_s: float, snapshot: Snapshot, sensed: Sequence[Sensed]
+    site: Site, at: int, account: Account, dew_c: float, inputs: Inputs, sensed: Sequence[Sensed]
 ) -> tuple[float, float]:
-    control = site.controls[at]
+    """The lowest and the highest value. Where one hangs on a setpoint that is unknown, the range is empty."""
+    control, value = site.controls[at], inputs.snapshot.values.item
     low, high = control.min, control.max
     if control.regulates is Regulates.WATER_TEMPERATURE:
         floor_c = account.found if math.isnan(dew_c) else dew_c + DEW_MARGIN_K + DEW_SLACK_K
-        settled = time_s - account.written_s >= follow_s(site, control)
+        settled = inputs.time_s - account.written_s >= follow_s(site, control)
         if settled and account.commanded + control.tolerance < account.in_force <= dew_c + UNIT_DEW_MARGIN_K:
             floor_c = max(floor_c, account.in_force)  # the unit keeps a wider margin of its own
-        low = high if math.isnan(floor_c) else min(max(low, floor_c), high)
-    elif control.regulates.of_airflow:
-        supplies = [point for unit in control.units if (point := site.units[unit].supply_temperature) is not None]
+        return _EMPTY if math.isnan(floor_c) else (min(max(low, floor_c), high), high)
+    if control.regulates.of_airflow:
         inlets_c = [
             seen.high
             for (zone, limit), seen in zip(site.limits, sensed, strict=True)
             if zone in site.zones_served[at] and limit.role in (Role.INLET, Role.ROOM) and not math.isnan(seen.high)
         ]
-        if inlets_c and mean(snapshot, supplies) > max(inlets_c) + _SENSORS_DIFFER_K:
-            high = min(high, max(low, account.in_force))
+        warm_c = max(inlets_c, default=math.inf) + _SENSORS_DIFFER_K
+        for unit in (site.units[unit] for unit in control.units):
+            blows = unit.running is None or value(unit.running) != 0
+            if blows and unit.supply_temperature is not None and value(unit.supply_temperature) > warm_c:
+                return _EMPTY if math.isnan(account.in_force) else (low, min(high, max(low, account.in_force)))
     return low, high

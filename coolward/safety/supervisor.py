@@ -32,6 +32,9 @@ class Verdict(NamedTuple):
     active: Trips
     """In the order of the table."""
 
+    def of(self, zones: Iterable[int]) -> set[State]:
+        return {self.zones[zone] for zone in zones}
+
 
 def supervise(trips: Trips, findings: Iterable[Finding], time_s: float, dwell_s: float) -> Trips:
     """Trips that have cleared are remembered for as long as they count toward a latch."""
@@ -58,6 +61,12 @@ def acknowledge(trips: Trips, time_s: float, dwell_s: float) -> Trips:
 
 def active(trips: Trips, time_s: float) -> Trips:
     return tuple(trip for trip in trips if time_s <= trip.clears_s)
+
+
+def hot_zones(tripped: Trips, found: Iterable[Finding]) -> tuple[int, ...]:
+    """Those that need `protect`, or lately did. A latch alone does not make a zone hot."""
+    every = [*(trip.finding for trip in tripped if trip.clears_s < math.inf), *found]
+    return tuple(sorted({f.zone for f in every if f.zone is not None and f.cause.state is State.PROTECT}))
 
 
 def judge(trips: Trips, time_s: float, zones: int) -> Verdict:

@@ -67,6 +67,8 @@ class Write:
     value: float
     adds_cooling: bool
     """Such a write goes first, and never waits for the disk (G4, G5)."""
+    urgent: bool = False
+    """Safety asks for it. The one urgent write that takes cooling away lifts water off the dew point (S4)."""
 
 
 @dataclass(frozen=True, slots=True)

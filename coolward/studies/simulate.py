@@ -48,7 +48,7 @@ class Study:
     start_day: int = 0
     progress: Callable[[str, float], None] = lambda _policy, _share: None
 
-    def run(self, policy: str, safeguards: Safeguards = Safeguards(), state: Path | None = None) -> Trace:  # noqa: B008
+    def run(self, policy: str, safeguards: Safeguards = Safeguards(), state: Path | None = None) -> Trace:
         return asyncio.run(self._run(policy, safeguards, state))
 
     def score(self, trace: Trace) -> dict[str, float]:

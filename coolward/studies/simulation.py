@@ -23,7 +23,7 @@ class Simulation:
         policy: Policy,
         *,
         live: bool = True,
-        safeguards: Safeguards = Safeguards(),  # noqa: B008
+        safeguards: Safeguards = Safeguards(),
         journal: Journal | None = None,
         start_utc_s: float = 0.0,
     ) -> None:

@@ -74,3 +74,10 @@ def test_s7_a_distribution_unit_that_keeps_off_the_dew_point_is_neither_an_overr
     bench.set({"cdu1.setpoint_actual": 18})
     assert "cdu1_water" not in bench.writes(*bench.run(600, bench.wishing(cdu1_water=16)))
     assert bench.last.overridden == ()
+
+
+def test_s7_a_change_during_hands_off_is_an_override_where_no_watchdog_could_have_made_it():
+    bench = held("colocation")
+    bench.set({"bms.fire": 1}).run(300)
+    bench.set({f"crah{n}.setpoint_actual": 23 for n in range(1, 13)}).run(300)
+    assert bench.set({"bms.fire": 0}).run(1200)[-1].overridden == (TEAM,)

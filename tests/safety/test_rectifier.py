@@ -45,7 +45,7 @@ def test_r1_a_fan_is_not_slowed_on_credit_from_supply_air_that_has_yet_to_cool()
     )
     bench.poll((14.0, 60.0))
     assert bench.writes()["supply"] == 14
-    assert 60 < bench.writes().get("fan", 100)
+    assert bench.writes().get("fan", 100) > 60
     assert bench.last.rectified[1] > 70
 
 
@@ -163,7 +163,7 @@ def test_s2_bad_it_power_counts_as_rated_power(bad):
 
 @pytest.mark.parametrize("fault", ["stopped", "alarm", "unreachable"])
 def test_s2_a_unit_that_is_stopped_in_alarm_or_unreachable_gets_no_credit(fault):
-    bench = Bench("gpu", obeys=False)
+    bench = Bench("gpu", live=False)
     before_c = bench.last.predicted[INLET]
     bench.set({"stopped": {"crah2.running": 0}, "alarm": {"crah2.alarm": 1}}.get(fault, {}))
     bench.silent = {"crah2"} if fault == "unreachable" else set()
@@ -221,3 +221,23 @@ def test_r2_under_return_air_control_the_worst_fall_in_load_is_expected_again():
         return bench.set({"ups_1.output": 300}).poll().predicted[INLET]
 
     assert predicted_c(250) > predicted_c(0) + 1
+
+
+def test_s4_water_that_cannot_be_warmed_enough_raises_an_alarm_and_stops_nothing_else():
+    bench = humid(Bench("gpu"), 23)
+    bench.run(120)
+    assert "door_water is too near the dew point" in bench.last.alarms
+    assert "cdu1_pump" in bench.period(bench.wishing(cdu1_pump=95))
+
+
+def test_s5_one_running_unit_that_blows_warm_air_holds_the_fans_of_its_control():
+    def fans(running):
+        bench = Bench("gpu").set({"crah1.supply_air": 35, "crah1.running": running, "inlet_01": 28})
+        return bench.writes(bench.poll()).get("fans")
+
+    assert (fans(running=1), fans(running=0)) == (None, 100)
+
+
+def test_r4_nothing_learned_from_guessed_setpoints_is_kept():
+    late = Bench(supply_setpoint=LOST, fan_setpoint=LOST, live=False).set(supply_setpoint=16, fan_setpoint=100)
+    assert late.poll().predicted == pytest.approx(Bench().last.predicted, abs=0.05)

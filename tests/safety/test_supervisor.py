@@ -203,3 +203,44 @@ def test_a_step_depends_only_on_its_state_and_inputs():
     first = bench.set(rack_inlet_1=24).poll((24.0, 40.0))
     assert first.writes
     assert bench._controller.step(before, replace(bench.inputs))[1] == first
+
+
+def test_h5_an_unreadable_setpoint_that_could_not_help_does_not_end_protect():
+    bench = Bench("gpu").set({"cdu1.setpoint_actual": LOST})
+    bench.run(120)
+    bench.set(inlet_01=40).poll()
+    assert {"supply", "fans", "door_water"} <= bench.writes().keys()
+    assert states(bench.run(600)) == [State.PROTECT]
+
+
+def test_one_unreadable_setpoint_does_not_release_a_cool_hall():
+    assert states(Bench().set(fan_setpoint=LOST).run(600)) == [State.POLICY]
+
+
+def test_h3_a_latch_alone_does_not_hold_up_a_release():
+    bench = eased()
+    for _ in range(3):
+        bench.set(rack_inlet_1=27.1).poll()
+        bench.set(rack_inlet_1=18, supply_air=14).run(600)
+    assert "latched" in bench.last.reason
+    assert bench.poll(actions=(Action.RELEASE,)).state is State.RELEASED
+
+
+def test_h3_a_zone_that_was_hot_when_the_last_run_ended_stays_so_while_it_is_blind():
+    bench = eased().set(rack_inlet_1=LOST, rack_inlet_2=LOST)
+    bench.state = bench._controller.start(hot_zones=[0])
+    assert bench.poll().hot_zones == (0,)
+    assert states(bench.run(1200)) == [State.PROTECT]
+
+
+def test_r8_one_wild_reading_does_not_cost_hours_of_protect():
+    bench = eased()
+    bench.set(rack_inlet_1=85).poll()
+    assert bench.set(rack_inlet_1=18, supply_air=14).run(600)[-1].state is State.POLICY
+
+
+def test_s6_a_shared_control_follows_the_fallback_of_one_zone_if_that_cools_more(tmp_path):
+    site = with_control(two_zones(tmp_path, "crac*"), "supply", fallback=15.0)
+    bench = eased(site=site, outdoor_air=20).set(outdoor_air=30)
+    assert bench.run(1500)[-1].zones == (State.POLICY, State.FALLBACK)
+    assert bench.period((24.0, 85.0))["supply"] == 15
