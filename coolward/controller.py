@@ -159,7 +159,7 @@ class Controller:
         alarms += [f"{site.controls[at].name} does not follow" for at in poll.stuck]
         for control, account, dew_c in zip(site.controls, poll.accounts, poll.dews_c, strict=True):
             if account.overridden:
-                alarms.append(f"{control.name} was changed by someone else")
+                alarms.append(f"{control.name} was changed by someone else; `ack` takes it back")
             if must_warm(control, account, dew_c):
                 alarms.append(f"{control.name} is too near the dew point")
         if release is Action.RELEASE:

@@ -69,7 +69,7 @@ class Bench:
         return self.last.margins[[limit.role for _, limit in self.site.limits].index(name)]
 
 
-def with_control(site, name, **changes):
+def with_control(site, name, /, **changes):
     site = shipped(site) if isinstance(site, str) else site
     fields = [c.model_construct(**dict(c) | changes) if c.name == name else c for c in site.controls]
     return replace(site, controls=tuple(fields))
@@ -78,7 +78,7 @@ def with_control(site, name, **changes):
 class Loop:
     """The daemon's cycle on a simulated plant."""
 
-    def __init__(self, site, policy=hostile, safeguards=Safeguards(), **plant):  # noqa: B008
+    def __init__(self, site, policy=hostile, safeguards=Safeguards(), **plant):
         log_nothing()
         self.plant = plant_of(site, **plant)
         self.site = self.plant.site

@@ -44,7 +44,7 @@ class Cycle:
         if holder:
             if Action.FORCE_RELEASE in actions:
                 holder.force()
-            holder.act(decision, stored)
+            holder.act(decision, snapshot, stored)
         return inputs, decision
 
     def policy_is_due(self, time_s: float) -> bool:

@@ -13,6 +13,7 @@ from coolward.daemon.record import Entry, RecordFile, Target
 from coolward.drivers.link import LinkError
 from coolward.site.decision import Decision, State, Write, WriteResult
 from coolward.site.site import Site
+from coolward.site.snapshot import Floats, Snapshot
 
 DISK_WAIT_S = 5.0
 """After this, a write that takes cooling away is given up."""
@@ -37,6 +38,7 @@ class Holder:
         self._wires = {at: record.wire(site, at) for at in (*written, *self._beats)}
         self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
         self._results: list[WriteResult] = []
+        self._seen: Floats
         self._state: State | None = None
         self._hot_zones: tuple[int, ...] | None = None
         self._overridden: tuple[int, ...] = ()
@@ -58,8 +60,9 @@ class Holder:
         since_s = time_s - self._site.heartbeat.timeout_s + self._site.poll_period_s / 2
         return tuple([point for point, heard_s in self._heard_s.items() if heard_s < since_s])
 
-    def act(self, decision: Decision, stored: asyncio.Future[bool] | None) -> None:
+    def act(self, decision: Decision, snapshot: Snapshot, stored: asyncio.Future[bool] | None) -> None:
         """`stored` tells when the decision is on disk; None if there is no journal."""
+        self._seen = snapshot.values
         self._follow(decision.state, decision.time_s)
         if decision.hot_zones != self._hot_zones:
             self._hot_zones = decision.hot_zones
@@ -199,8 +202,9 @@ class Holder:
 
     async def _write(self, order: Write, was: float, stored: asyncio.Future[bool] | None) -> bool:
         try:
+            seen = self._seen
             await self._prepare(order, was, stored)
-            await self._send(order)
+            await self._send(order, seen)
         except (LinkError, OSError) as error:
             self._results.append(WriteResult(order.control, order.value, str(error) or "the disk is too slow"))
             return False
@@ -239,7 +243,7 @@ class Holder:
         if not all([await asyncio.shield(task) for task in adding]) or any(result.error for result in self._results):
             raise LinkError("cooling that had to come first was not verified")
 
-    async def _send(self, order: Write) -> None:
+    async def _send(self, order: Write, seen: Floats) -> None:
         control = self._site.controls[order.control]
         points = [at for at in control.points if self._site.points[at].name in self._synced]
         if not points:
@@ -248,15 +252,22 @@ class Holder:
             wire = self._wires[step.point]
             if not wire.readable or await self._link_to(wire).read(wire.register_) != step.value:
                 await write(self._link_to, wire, step.value)
-        errors = await asyncio.gather(
-            *(write(self._link_to, self._wires[at], self._site.points[at].raw(order.value)) for at in points),
-            return_exceptions=True,
-        )
+        errors = await asyncio.gather(*(self._put(order, at, seen) for at in points), return_exceptions=True)
         if not all(errors):
             for step in control.commit:
                 await write(self._link_to, self._wires[step.point], step.value, read_back=False)
         for error in filter(None, errors):
             raise error
+
+    async def _put(self, order: Write, at: int, seen: Floats) -> None:
+        """A person's change since the decision's poll must not be written over before the next poll sees it (S7)."""
+        point, wire = self._site.points[at], self._wires[at]
+        target = self.file.record.entries[self._site.controls[order.control].name].targets[point.name]
+        if not (target.lags or math.isnan(seen[at])):
+            now, known = await in_force(self._link_to, target), [point.raw(seen[at]), *(target.ours or ())]
+            if all(abs(now - raw) > target.tolerance for raw in known):
+                raise LinkError(f"{point.name} has just been changed by someone else")
+        await write(self._link_to, wire, point.raw(order.value))
 
     async def _pulse(self, point: int, time_s: float) -> None:
         assert self._site.heartbeat

@@ -1,6 +1,7 @@
 """The log: one JSON object to a line. A trouble is logged once, and its end once."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -35,7 +36,7 @@ def log_nothing() -> None:
 
 class DecisionLog:
     def __init__(self, site: Site) -> None:
-        self._names = [control.name for control in site.controls]
+        self._controls = site.controls
         self._last: Decision | None = None
         self._errors: dict[int, str | None] = {}
 
@@ -46,9 +47,9 @@ class DecisionLog:
                 "decision",
                 state=decision.state,
                 reason=decision.reason,
-                in_force=dict(zip(self._names, decision.in_force, strict=True)),
-                proposed=decision.proposed and dict(zip(self._names, decision.proposed, strict=True)),
-                commanded={self._names[write.control]: write.value for write in decision.writes},
+                in_force=self._shown(enumerate(decision.in_force)),
+                proposed=decision.proposed and self._shown(enumerate(decision.proposed)),
+                commanded=self._shown((write.control, write.value) for write in decision.writes),
             )
         before = last.alarms if last else ()
         for alarm in decision.alarms:
@@ -59,5 +60,9 @@ class DecisionLog:
                 log.info("alarm cleared", alarm=alarm)
         for result in inputs.results:
             if result.error and result.error != self._errors.get(result.control):
-                log.warning("write failed", control=self._names[result.control], value=result.value, error=result.error)
+                name = self._controls[result.control].name
+                log.warning("write failed", control=name, value=result.value, error=result.error)
             self._errors[result.control] = result.error
+
+    def _shown(self, values: Iterable[tuple[int, float]]) -> dict[str, float]:
+        return {self._controls[at].name: round(value, 2) for at, value in values}

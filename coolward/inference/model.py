@@ -141,4 +141,6 @@ def _load(path: Path, content: bytes) -> onnxruntime.InferenceSession:
         return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:
         mend = "Export it again, as one ONNX file with its weights inside."
+        if re.search("opset|IR version", str(error), re.IGNORECASE):
+            mend = "It is newer than onnxruntime. Export it with opset 21 and IR version 10."
         raise BadInput(f"{path}: cannot be loaded as a model: {_gist(error)}. {mend}") from None

@@ -10,6 +10,9 @@ from coolward.site.policy import OnnxSpec
 from coolward.site.site import Site
 from coolward.site.snapshot import Quality, Snapshot
 
+_FAR_OUT = 10.0
+"""Of a unit-scaled output. Beyond it the model is broken, or gives physical values."""
+
 
 class OnnxPolicy:
     def __init__(self, site: Site, spec: OnnxSpec) -> None:
@@ -36,6 +39,8 @@ class OnnxPolicy:
             if (value := wanted.get(at)) is None:
                 value = control.safe if math.isnan(held := snapshot.in_force(control)) else held
             elif self._spec.output_scale == "unit":
+                if _FAR_OUT < abs(value) < math.inf:
+                    return PolicyFailure(f"the model gave {value:.3g} for {control.name}, far outside -1 to 1")
                 value = control.min + (value + 1) / 2 * control.span
             if not math.isfinite(value):
                 return PolicyFailure(f"the model gave {'NaN' if math.isnan(value) else 'infinity'} for {control.name}")

@@ -1,15 +1,20 @@
 """Mistakes that lie between tables."""
 
+import math
 from collections.abc import Iterator
 
 from coolward.site.errors import Mistake
 from coolward.site.points import POLLS_TO_STALE, modbus_endpoint
+from coolward.site.quantities import TEMPERATURE
 from coolward.site.site import Site
+
+_LEAST_RISE_K, _MOST_RISE_K = 1.0, 60.0
+_LEAST_HEAT_MAX_C, _LEAST_SETPOINT_C = 10.0, 2.0
 
 
 def check(site: Site) -> None:
     """Raises the first `Mistake`, with its full key."""
-    for find in _timing, _cooling, _steering, _addresses, _ranges:
+    for find in _timing, _cooling, _steering, _addresses, _ranges, _sizes:
         for key, message in find(site):
             raise Mistake(message, key)
 
@@ -102,6 +107,27 @@ def _ranges(site: Site) -> _Found:
                 yield f"{key}.resolution", f"is not a whole number of counts of {point.name!r}. {mend}"
     if beat := site.heartbeat:
         yield from _overflows(site, [("heartbeat.value", at, beat.raw(0)) for at in beat.points], exact=True)
+
+
+def _sizes(site: Site) -> _Found:
+    """Figures that no real site has, which a wrong unit or a slip of the name gives."""
+    mend = "Check the number and its unit."
+    written = {at for control in site.controls for at in (*control.points, *control.feedback)}
+    for at, zone in enumerate(site.zones):
+        key, units = f"zones.{zone.name}", [unit for unit in site.units if unit.zone == at]
+        flows_kg_s = [unit.rated_airflow_kg_s or math.nan for unit in units if unit.kind.moves_air]
+        rise_k = zone.rated_it_power_kw * (1 - sum(unit.heat_share_pct or 0 for unit in units) / 100) / sum(flows_kg_s)
+        if rise_k < _LEAST_RISE_K or rise_k > _MOST_RISE_K:
+            message = f"would warm its units' rated_airflow by {rise_k:.3g} K, where 5 to 20 K is usual."
+            yield f"{key}.rated_it_power", f"{message} Check both numbers and their units."
+        for place, limit in enumerate(zone.limits, 1):
+            if limit.heat_max_c is not None and limit.heat_max_c < _LEAST_HEAT_MAX_C:
+                yield f"{key}.limits[{place}].max", f"is {limit.heat_max_c:.3g} °C, which no hall can keep. {mend}"
+            for point in written.intersection(limit.points):
+                yield f"{key}.limits[{place}].points", f"{site.point_names[point]!r} is a setpoint. Name a sensor."
+    for control in site.controls:
+        if control.regulates.dimension == TEMPERATURE and control.min < _LEAST_SETPOINT_C:
+            yield f"controls.{control.name}.min", f"is {control.min:.3g} °C, at which coils freeze. {mend}"
 
 
 def _overflows(site: Site, raws: list[tuple[str, int, float]], *, exact: bool = False) -> _Found:

@@ -19,6 +19,7 @@ from coolward.site.decision import State
 from coolward.site.errors import BadInput
 from coolward.site.load import load_site
 from coolward.site.site import Mode
+from tests.bench import with_control
 from tests.daemon.bench import Bench
 from tests.daemon.processes import DEADLINE_S, copy_site
 from tests.plant.sites import in_force, raw
@@ -292,3 +293,70 @@ def test_hands_off_writes_nothing_even_at_shutdown_or_restart(bench_of, released
     assert (bench.writes, bench.setpoints()) == ([], held)
     assert released(bench, force=True)
     assert bench.setpoints() == bench.found
+
+
+def test_s7_a_change_between_our_poll_and_our_write_is_not_written_over(bench):
+    for _ in range(5):
+        bench.poll()
+    bench.stored = Future()
+    bench.poll(24, 40, wait=False)
+    bench.plant.override(1, 77)
+    bench.stored.set_result(True)
+    bench.run(bench.holder.idle())
+    assert bench.setpoints() == [16.5, 77]
+    assert bench.poll().overridden == (1,)
+
+
+def test_h2_a_person_who_puts_back_an_earlier_value_of_ours_keeps_it(bench, released):
+    for supply_c in 16.5, 17:
+        bench.until(lambda supply_c=supply_c: bench.setpoints()[0] == supply_c, 24, 100)
+    for _ in range(5):
+        bench.poll()
+    bench.plant.override(0, 16.5)
+    assert bench.poll().overridden == (0,)
+    assert released(bench)
+    assert bench.setpoints() == [16.5, 100]
+
+
+def test_h2_a_unit_that_refuses_later_writes_is_still_restored(bench_of, released):
+    bench = bench_of("gpu")
+    least = [control.least_cooling for control in bench.site.controls]
+    bench.until(lambda: raw(bench.plant, "crah1.supply_setpoint") != 180, *least)
+    bench.refused.add("crah1.supply_setpoint")
+    for _ in range(300):
+        bench.poll(*(control.safe for control in bench.site.controls))
+    assert released(bench, force=True)
+    assert [raw(bench.plant, f"crah{n}.supply_setpoint") for n in (1, 2, 3)] == [180] * 3
+
+
+def test_h4_a_renamed_control_keeps_its_found_value(bench, released):
+    bench.ease()
+    bench.site = with_control(bench.site, "supply", name="air")
+    bench.refused.add("supply_setpoint")
+    bench.start()
+    bench.writes.clear()
+    bench.until(lambda: "watchdog" in bench.writes)
+    assert {*RecordFile(bench.record).record.entries} == {"air", "fan"}
+    assert released(bench)
+    assert bench.setpoints() == [16, 100]
+
+
+def test_h5_a_toggle_changes_at_every_pulse_that_arrives(bench_of):
+    bench, pulses = bench_of("demo", ('point = "watchdog"', 'kind = "toggle"\npoint = "watchdog"')), []
+    bench.until(lambda: bench.writes)
+    for refused in (set(), {"watchdog"}) * 4:
+        bench.refused = refused
+        bench.poll()
+        pulses += [] if refused else [raw(bench.plant, "watchdog")]
+    assert pulses == [1, 0, 1, 0]
+
+
+def test_s4_water_is_lifted_off_the_dew_point_though_the_journal_fails(bench_of):
+    bench = bench_of("gpu")
+    bench.until(lambda: bench.writes)
+    bench.stored = Future()
+    bench.stored.set_result(False)
+    before_c = in_force(bench.plant, "door_water")
+    bench.force("room_air", 24)
+    bench.force("room_humidity", 75)
+    bench.until(lambda: in_force(bench.plant, "door_water") > before_c + 1)

@@ -129,3 +129,11 @@ sys.exit(2)
     assert (
         subprocess.run([sys.executable, "-c", script], env=os.environ | {"ORT_DISABLE_TELEMETRY": "0"}).returncode == 0
     )
+
+
+def test_a_model_newer_than_the_runtime_is_refused_with_the_version_to_export(tmp_path):
+    model = onnx.load(path := onnx_models.constant(tmp_path / "new.onnx", [0, 0]))
+    model.opset_import[0].version = 99
+    onnx.save(model, path)
+    with pytest.raises(BadInput, match="Export it with opset 21"):
+        Model(path, 4, 2)

@@ -60,3 +60,7 @@ def test_an_exception_in_the_model_is_a_failure(site, path):
     nodes = [node("Cast", ["x"], ["rows"], to=7), node("Gather", ["table", "rows"], ["y"])]
     save(path, nodes, {"table": [0.0]}, [2], [2])
     assert propose(site, path, inputs=(0, 1)).reason.startswith("the model failed: ")
+
+
+def test_a_unit_output_far_outside_its_range_is_a_failure(site, path):
+    assert "22 for supply, far outside -1 to 1" in propose(site, constant(path, [22, 0])).reason

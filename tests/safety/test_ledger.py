@@ -15,7 +15,7 @@ def held(site="demo", **options):
 def test_s7_an_override_is_left_alone_even_in_protect_until_it_is_acknowledged():
     bench = held(fan_setpoint=85).set(supply_setpoint=17)
     assert bench.poll().overridden == (SUPPLY,)
-    assert "supply was changed by someone else" in bench.last.alarms
+    assert "supply was changed by someone else; `ack` takes it back" in bench.last.alarms
     assert "supply" not in bench.period((14.0, 85.0))
     assert bench.set(rack_inlet_1=30).poll().state is State.PROTECT
     assert bench.writes() == {"fan": 100}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from coolward.safety.situation import Units
 from coolward.site.decision import State
 from tests.bench import LOST, Bench, with_control
 from tests.plant.sites import edited
@@ -168,6 +169,15 @@ def test_s2_a_unit_that_is_stopped_in_alarm_or_unreachable_gets_no_credit(fault)
     bench.set({"stopped": {"crah2.running": 0}, "alarm": {"crah2.alarm": 1}}.get(fault, {}))
     bench.silent = {"crah2"} if fault == "unreachable" else set()
     assert bench.run(50)[-1].predicted[INLET] > before_c + 0.5
+
+
+def test_s2_a_silent_unit_gets_no_credit_though_it_has_no_running_point():
+    bench = Bench()
+    units = Units(bench.site, [False])
+    assert units.states(bench.inputs.snapshot)[1] == (True,)
+    bench.silent = {"crac1"}
+    bench.run(30)
+    assert units.states(bench.inputs.snapshot)[1] == (False,)
 
 
 def humid(bench, dew_c):
