@@ -10,8 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import mean
 
-from coolward.cli.options import World
 from coolward.daemon.logs import log_nothing
+from coolward.plant.world import World
 from coolward.site.load import load_site
 from coolward.studies.simulate import Study
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coolward.cli.options import Duration, World, seconds
+from coolward.cli.options import Duration, seconds
+from coolward.plant.world import World
 
 if TYPE_CHECKING:
     from coolward.plant.plant import Plant

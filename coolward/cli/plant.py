@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from coolward.cli.options import Duration, SiteFile, World, positive, seconds
+from coolward.cli.options import Duration, SiteFile, WorldOptions, positive, seconds
+from coolward.plant.world import World
 
 if TYPE_CHECKING:
     import asyncio
@@ -19,7 +20,7 @@ def plant(
     site: SiteFile,
     /,
     *,
-    world: World = World(),
+    world: WorldOptions = World(),
     speed: Annotated[float, Parameter(help="Simulated seconds to a real one.")] = 1.0,
     duration: Duration = None,
 ) -> None:

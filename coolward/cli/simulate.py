@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from coolward.cli.options import Json, SiteFile, World, positive
+from coolward.cli.options import Json, SiteFile, WorldOptions, positive
 from coolward.cli.output import print_json, print_table
+from coolward.plant.world import World
 
 MOST_DAYS = 366
 
@@ -17,7 +18,7 @@ def simulate(
     *,
     policy: str = "site",
     days: float = 1.0,
-    world: World = World(),
+    world: WorldOptions = World(),
     rectifier: Literal["nameplate", "none"] = "nameplate",
     guard: Annotated[bool, Parameter(negative="--no-guard")] = True,
     state: Path | None = None,
