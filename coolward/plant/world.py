@@ -23,6 +23,8 @@ class World:
     """The day of the weather's year to start on, as MM-DD."""
     seed: int = 0
     """Draws whatever the site file does not state, and the noise."""
+    faults: Path | None = None
+    """A TOML schedule of faults."""
 
     @property
     def start_day(self) -> int:
@@ -43,4 +45,15 @@ class World:
         day = self.start_day
         load = traces.read_load(self.load) if self.load else traces.office_load(self.seed)
         weather = traces.read_weather(self.weather, day) if self.weather else traces.temperate_weather(day)
-        return lambda: built_in_plant(site, load, weather, self.seed)
+        if self.faults is None:
+            return lambda: built_in_plant(site, load, weather, self.seed)
+        from coolward.plant.faults import read_faults
+
+        schedule = read_faults(self.faults, site)
+
+        def faulty() -> Plant:
+            plant = built_in_plant(site, load, weather, self.seed)
+            plant.schedule(schedule)
+            return plant
+
+        return faulty
