@@ -1,6 +1,7 @@
 """The BMS and the devices' own logic: which writes are taken, and which setpoints are then in force."""
 
 import math
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -46,6 +47,11 @@ def _ends(sequence: tuple[Step, ...], point: int, raw: float) -> bool:
     return bool(sequence) and (sequence[-1].point, sequence[-1].value) == (point, raw)
 
 
+def _members_under(control: Control, written: int) -> tuple[int, ...]:
+    paired = len(control.points) == len(control.feedback)
+    return (control.feedback[control.points.index(written)],) if paired else control.feedback
+
+
 @dataclass(slots=True)
 class _Team:
     """The units under one control, each known by its feedback point."""
@@ -61,6 +67,10 @@ class _Team:
     spreading: list[tuple[float, int, float]] = field(default_factory=list)
     """Time, member and value."""
     remote: bool = False
+    asked: float = math.nan
+    """The mean over `members`."""
+    deaf: Sequence[float] = ()
+    """What each unit that ignores its setpoint works to."""
 
 
 class Bms:
@@ -128,24 +138,61 @@ class Bms:
     def override(self, at: int, value: float) -> None:
         """Set a control at the units' own panel: at once, whoever has remote control."""
         team = self._teams[at]
-        team.local = self.setpoints[at] = value
+        team.local = team.asked = value
         team.members = dict.fromkeys(team.control.feedback, value)
         team.staged.clear()
         team.spreading.clear()
         self.held[[*team.control.points, *team.control.feedback]] = value
+        self._enforce(at)
+
+    def found(self, at: int) -> float:
+        return self._teams[at].found
+
+    def ignore(self, at: int, values: Sequence[float]) -> None:
+        """Some of a control's units work to `values`, one each, while every register shows what was asked."""
+        self._teams[at].deaf = values
+        self._enforce(at)
+
+    def reboot(self, device: int) -> None:
+        """It forgets all that it was told. Its watchdog arms again at the next pulse."""
+        own = {at for at, point in enumerate(self._site.points) if point.device == device}
+        for at, team in enumerate(self._teams):
+            control = team.control
+            if team.remote and any(step.point in own for step in control.acquire):
+                team.remote = False
+                self._send(team, control.feedback, team.local)
+            lost = own.intersection(control.feedback)
+            for written in own.intersection(control.points):
+                self.held[written] = team.found
+                team.staged.pop(written, None)
+                lost.update(_members_under(control, written))
+            if lost:
+                team.spreading = [change for change in team.spreading if change[1] not in lost]
+                team.spreading += [(self._time_s, member, team.found) for member in lost]
+                self._spread(at)
+            if len(lost) == len(control.feedback):
+                team.local = team.found
+        self._rest(own)
+        for point in own.intersection(self._watchdog.points if self._watchdog else ()):
+            self.held[point] = 0.0
+            self._deadlines_s.pop(point, None)
 
     def _take_back(self) -> None:
         self._deadlines_s.clear()
         for at, team in enumerate(self._teams):
             self.override(at, team.found)
             team.remote = False
-            for step in team.control.acquire:
-                self.held[step.point] = self._value_of(step.point, float(not step.value))
-            for step in team.control.release:
-                self.held[step.point] = self._value_of(step.point, step.value)
-        for point, loop in self._requesters.items():
-            if point is not None:
-                self.held[point] = self.requests[loop] = 0.0
+        self._rest(range(len(self.held)))
+
+    def _rest(self, points: Container[int]) -> None:
+        """Clear the remote enables and the requests among `points`."""
+        for control in self._site.controls:
+            for point, raw in (*((step.point, float(not step.value)) for step in control.acquire), *control.release):
+                if point in points:
+                    self.held[point] = self._value_of(point, raw)
+        for requester, loop in self._requesters.items():
+            if requester is not None and requester in points:
+                self.held[requester] = self.requests[loop] = 0.0
 
     def _value_of(self, point: int, raw: float) -> float:
         return raw * self._site.points[point].gain + self._site.points[point].offset
@@ -160,11 +207,8 @@ class Bms:
             team.remote = False
             self._send(team, control.feedback, team.local)
         if (team.remote or not control.acquire) and (not control.commit or _ends(control.commit, point, raw)):
-            paired = len(control.points) == len(control.feedback)
             for written, value in team.staged.items():
-                self._send(
-                    team, (control.feedback[control.points.index(written)],) if paired else control.feedback, value
-                )
+                self._send(team, _members_under(control, written), value)
             team.staged.clear()
         self._spread(at)
 
@@ -179,4 +223,11 @@ class Bms:
             if due_s <= self._time_s:
                 self.held[member] = team.members[member] = value
         team.spreading = [change for change in team.spreading if change[0] > self._time_s]
-        self.setpoints[at] = sum(team.members.values()) / len(team.members)
+        team.asked = sum(team.members.values()) / len(team.members)
+        self._enforce(at)
+
+    def _enforce(self, at: int) -> None:
+        team = self._teams[at]
+        self.setpoints[at] = team.asked
+        for value in team.deaf:
+            self.setpoints[at] += (value - team.asked) / (len(team.control.units) or 1)
