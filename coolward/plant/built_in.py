@@ -4,7 +4,7 @@ import numpy as np
 
 from coolward.plant.air_units import AirUnit, DxUnit
 from coolward.plant.bms import USUAL_WATER_C
-from coolward.plant.hall import DESIGN_INLET_C, DESIGN_RISE_K, Hall
+from coolward.plant.hall import DESIGN_INLET_C, Hall
 from coolward.plant.physics import LONGEST_STEP_S, Drive, Kind, Signal, sensors_of
 from coolward.plant.water import Cdu, WaterLoop, WaterUnit
 from coolward.site.equipment import Loop, Role, Unit, UnitKind
@@ -103,7 +103,7 @@ class BuiltIn:
         rated_kw = site.zones[spec.zone].rated_it_power_kw
         if spec.kind is UnitKind.CDU:
             return Cdu(at, loop, heat_kw / rated_kw, rated_kw)
-        approach_k = DESIGN_INLET_C + DESIGN_RISE_K - USUAL_WATER_C[UnitKind.REAR_DOOR]
+        approach_k = DESIGN_INLET_C + site.simulation.server_rise_k - USUAL_WATER_C[UnitKind.REAR_DOOR]
         return WaterUnit(at, loop, heat_kw / rated_kw, heat_kw / approach_k * self._rng.uniform(0.92, 1.05))
 
     def _hall(self, at: int) -> Hall:
@@ -112,4 +112,4 @@ class BuiltIn:
         air_units = [unit for unit in units if isinstance(unit, AirUnit)]
         water_units = [unit for unit in units if isinstance(unit, WaterUnit)]
         dew_c = self._drive.weather.at(0.0)[1]
-        return Hall(site.zones[at], air_units, water_units, site.simulation.racks, dew_c, self._rng)
+        return Hall(site.zones[at], air_units, water_units, site.simulation, dew_c, self._rng)

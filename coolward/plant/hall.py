@@ -15,9 +15,9 @@ from coolward.plant.thermo import AIR_KJ_KG_K, clip, moisture
 from coolward.plant.water import Cdu, WaterUnit
 from coolward.site.equipment import Role, Zone
 from coolward.site.quantities import AIR_KG_M3
+from coolward.site.simulation import Simulation
 
 DESIGN_INLET_C = 24.0
-DESIGN_RISE_K = 13.0
 
 _LEAKAGE_PER_K = 0.002  # of a server's power
 _SERVER_FAN_SHARE = 0.04  # of rated power, at design speed
@@ -38,7 +38,7 @@ class Hall:
         zone: Zone,
         air_units: list[AirUnit],
         water_units: list[WaterUnit],
-        racks: int | None,
+        stated: Simulation,
         outdoor_dew_c: float,
         rng: Generator,
     ) -> None:
@@ -49,7 +49,7 @@ class Hall:
         self._rated_kg_s = sum(unit.rated_kg_s for unit in air_units)
         self._rated_kw = zone.rated_it_power_kw
         self._air_cooled_kw = self._rated_kw * (1 - sum(cdu.share for cdu in self.cdus))
-        self._servers_kw_k = self._air_cooled_kw / (DESIGN_RISE_K * rng.uniform(0.93, 1.07))
+        self._servers_kw_k = self._air_cooled_kw / (stated.server_rise_k * rng.uniform(0.93, 1.07))
         self._knee_c = rng.uniform(24, 26)
         # Rooms with on/off units have no aisles to speak of.
         self._leak = rng.uniform(0.2, 0.3) if self._dx_units else rng.uniform(0.03, 0.08)
@@ -67,8 +67,9 @@ class Hall:
             aisle_kj_k, LONGEST_STEP_S * (_FASTEST_SERVER_FAN * self._servers_kw_k + self._inner_kw_k)
         )
 
-        racks = racks or max(1, round(self._rated_kw / rng.uniform(5, 9)))
-        self.racks = Racks(racks, len(sensors_of(zone, Role.INLET)), len(air_units), rng)
+        racks = stated.racks or max(1, round(self._rated_kw / rng.uniform(5, 9)))
+        self.racks = Racks(racks, len(sensors_of(zone, Role.INLET)), len(air_units), stated.recirculation, rng)
+        self._leak = self.racks.leak or self._leak
         self.humidity = Humidity(zone, outdoor_dew_c)
         self._around = Surroundings()
         self._clock_s = rng.uniform(0, _ROTATION_S * len(air_units))

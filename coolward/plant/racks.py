@@ -3,16 +3,26 @@
 import numpy as np
 from numpy.random import Generator
 
+from coolward.site.simulation import Recirculation
+
 _HEIGHTS = 3
 
 
 class Racks:
-    def __init__(self, racks: int, sensors: int, units: int, rng: Generator) -> None:
+    def __init__(self, racks: int, sensors: int, units: int, stated: Recirculation | None, rng: Generator) -> None:
         heights = max(_HEIGHTS, -(-sensors // racks))
         # Hot air comes over the top, and finds some racks more than others.
         gradient = 0.3 + 1.5 * np.linspace(0, 1, heights) ** 2
-        exposure = np.outer(rng.uniform(0.65, 1.35, racks), gradient).ravel()
-        exposure /= exposure.mean()
+        self.leak: float | None = None
+        """The share of hot air in all that the servers draw, where the site file states it."""
+        if stated:
+            tops = rng.permutation(np.linspace(stated.worst_rack_pct, stated.best_rack_pct, racks)) / 100
+            exposure = np.outer(tops / (1 - tops), gradient / gradient[-1]).ravel()  # parts of hot air to one of supply
+            self.leak = leak = float(np.mean(exposure / (1 + exposure)))
+            exposure /= leak / (1 - leak)
+        else:
+            exposure = np.outer(rng.uniform(0.65, 1.35, racks), gradient).ravel()
+            exposure /= exposure.mean()
         # Racks and units stand along one line, and a unit's air reaches about as far as its neighbours.
         distance = np.subtract.outer((np.arange(racks) + 0.5) / racks * units, np.arange(units) + 0.5)
         influence = (0.05 + np.exp(-((distance / 1.5) ** 2))) * rng.uniform(0.6, 1.4, distance.shape)
