@@ -177,6 +177,19 @@ class Bms:
             self.held[point] = 0.0
             self._deadlines_s.pop(point, None)
 
+    def is_local(self, at: int) -> bool:
+        """Neither remote control nor an operator has the control, so a plant's own controller may run it."""
+        team = self._teams[at]
+        return not team.remote and math.isclose(self.setpoints[at], team.found)
+
+    def follow(self, at: int, value: float) -> None:
+        """Show what a plant's own controller has set. A heartbeat freezes it, lest a move look like an override."""
+        if not self._deadlines_s:
+            team = self._teams[at]
+            point = self._site.points[team.control.points[0]]
+            team.found = _rounded((value - point.offset) / point.gain, point, team.control)
+            self.override(at, team.found)
+
     def _take_back(self) -> None:
         self._deadlines_s.clear()
         for at, team in enumerate(self._teams):
