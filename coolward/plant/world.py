@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from coolward.site.errors import BadInput
 
@@ -15,10 +15,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class World:
+    plant: str = "built-in"
+    """The physics: built-in, or energyplus:FILE for an epJSON model."""
+    server_curve: Literal["stock", "mild", "flat"] | None = None
+    """How server power in an EnergyPlus model rises with inlet temperature. By default, stock: as in the model."""
     load: Path | None = None
     """A CSV trace of IT load, scaled to the hall. By default, a mild daily cycle."""
     weather: Path | None = None
-    """An EPW file. By default, a made-up temperate year."""
+    """An EPW file. By default, a made-up temperate year; EnergyPlus needs a file."""
     start: str = "07-08"
     """The day of the weather's year to start on, as MM-DD."""
     seed: int = 0
@@ -37,23 +41,37 @@ class World:
 
     def plants(self, site: Site) -> Callable[[], Plant]:
         """Reads the files once; each call then gives the same plant anew."""
+        sound = self._sound_plants(site)
+        if self.faults is None:
+            return sound
+        from coolward.plant.faults import read_faults
+
+        schedule = read_faults(self.faults, site)
+
+        def faulty() -> Plant:
+            plant = sound()
+            plant.schedule(schedule)
+            return plant
+
+        return faulty
+
+    def _sound_plants(self, site: Site) -> Callable[[], Plant]:
         from coolward.plant import traces
         from coolward.plant.plant import built_in_plant
 
         if self.seed < 0:
             raise BadInput(f"--seed: must be zero or more, not {self.seed}.")
         day = self.start_day
-        load = traces.read_load(self.load) if self.load else traces.office_load(self.seed)
+        load = traces.read_load(self.load) if self.load else None
         weather = traces.read_weather(self.weather, day) if self.weather else traces.temperate_weather(day)
-        if self.faults is None:
-            return lambda: built_in_plant(site, load, weather, self.seed)
-        from coolward.plant.faults import read_faults
+        kind, _, file = self.plant.partition(":")
+        if kind == "energyplus" and file:
+            from coolward.plant.energyplus.plant import daily_load, energyplus_plants
 
-        schedule = read_faults(self.faults, site)
-
-        def faulty() -> Plant:
-            plant = built_in_plant(site, load, weather, self.seed)
-            plant.schedule(schedule)
-            return plant
-
-        return faulty
+            model, curve = Path(file).expanduser(), self.server_curve or "stock"
+            return energyplus_plants(site, model, curve, load or daily_load(), weather, self.seed)
+        if self.plant != "built-in":
+            raise BadInput(f"--plant: there is no plant {self.plant!r}. Write built-in or energyplus:FILE.")
+        if self.server_curve:
+            raise BadInput("--server-curve: is for EnergyPlus only. Add --plant energyplus:FILE, or leave it out.")
+        return lambda: built_in_plant(site, load or traces.office_load(self.seed), weather, self.seed)

@@ -1,0 +1,1 @@
+"""EnergyPlus as a plant, in lockstep at one-minute steps."""
