@@ -3,34 +3,42 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coolward.drivers.link import LinkError
 from coolward.drivers.readings import Readings
+from coolward.plant.network import Fate
 from coolward.plant.plant import Plant
 from coolward.site.points import Register
 from coolward.site.snapshot import Floats, Snapshot
 
 
 class SimulatedLink:
+    """No time passes in a call: a reply that would come within the device's timeout comes at once."""
+
     def __init__(self, plant: Plant, device: int) -> None:
         self._plant, self._device = plant, device
         self._points = {point.address: at for at, point in enumerate(plant.site.points) if point.device == device}
 
-    def _reach(self) -> None:
-        if not self._plant.reachable[self._device]:
+    def _await(self, fate: Fate) -> None:
+        if fate.reply_s >= self._plant.site.devices[self._device].timeout_s:
             raise LinkError("no answer")
 
     async def poll(self) -> Floats:
-        self._reach()
+        self._await(self._plant.request(self._device))
         return self._plant.raw[[at for at in self._points.values() if not self._plant.site.points[at].write_only]]
 
     async def read(self, register: Register) -> float:
-        self._reach()
-        return float(self._plant.raw[self._points[register.address]])
+        self._await(self._plant.request(self._device))
+        if not self._plant.readable(at := self._points[register.address]):
+            raise LinkError("the device refused the read")
+        return float(self._plant.raw[at])
 
     async def write(self, register: Register, raw: float, *, read_back: bool) -> None:
-        self._reach()
-        if not self._plant.write(self._points[register.address], raw):
+        fate = self._plant.request(self._device)
+        taken = fate.arrives and self._plant.write(self._points[register.address], raw)
+        self._await(fate)
+        if not taken:
             raise LinkError("the device refused the value")
         if read_back and not math.isclose(held := await self.read(register), raw, rel_tol=1e-6):
             raise LinkError(f"it holds {held:g} after a write of {raw:g}")
@@ -40,7 +48,7 @@ class SimulatedLink:
 
 
 class SimulatedPoller:
-    """Every device that is due, read in one go."""
+    """Every device that is due, read in one go, with one request each."""
 
     def __init__(self, plant: Plant) -> None:
         site = plant.site
@@ -48,11 +56,34 @@ class SimulatedPoller:
         self._device_of = np.array([point.device for point in site.points])
         self._wait_s = np.array([device.poll_period_s - site.poll_period_s / 2 for device in site.devices])
         self._due_s = np.full(len(site.devices), -math.inf)
+        self._under_way: dict[int, tuple[float, float, Floats | None]] = {}
+        """By device: when its poll ends, when it was asked, and the reply if one comes."""
 
     def snapshot(self) -> Snapshot:
         time_s = self._plant.time_s
         read = (self._due_s <= time_s) & self._plant.reachable
+        if (network := self._plant.network).delay_s or network.delivered or self._under_way:
+            self._poll_impaired(read, time_s)
         self._due_s[read] = time_s + self._wait_s[read]
         points = slice(None) if read.all() else np.flatnonzero(read[self._device_of])
         self._readings.update(points, self._plant.raw[points], time_s)
         return self._readings.freeze(time_s)
+
+    def _poll_impaired(self, read: NDArray[np.bool_], time_s: float) -> None:
+        """Takes them out of `read`. As in the daemon, a device is not asked again until it answers or times out."""
+        plant, polled = self._plant, self._readings.polled
+        for at in {*plant.network.delay_s, *plant.network.delivered, *self._under_way}:
+            self._collect(at, time_s)
+            if read[at] and at not in self._under_way:
+                self._due_s[at] = time_s + self._wait_s[at]
+                reply_s, timeout_s = plant.request(at).reply_s, plant.site.devices[at].timeout_s
+                reply = plant.raw[polled[at]] if reply_s < timeout_s else None
+                self._under_way[at] = time_s + min(reply_s, timeout_s), time_s, reply
+                self._collect(at, time_s + plant.site.poll_period_s / 2)  # the daemon waits that long
+            read[at] = False
+
+    def _collect(self, device: int, by_s: float) -> None:
+        if device in self._under_way and self._under_way[device][0] <= by_s:
+            _, asked_s, reply = self._under_way.pop(device)
+            if reply is not None:
+                self._readings.update(self._readings.polled[device], reply, asked_s)

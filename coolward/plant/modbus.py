@@ -1,6 +1,8 @@
 """A plant behind real Modbus TCP servers, at the site's own point map."""
 
+import asyncio
 import ipaddress
+import math
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -12,7 +14,7 @@ from pymodbus.simulator import DataType, SimData, SimDevice
 
 from coolward.plant.plant import Plant
 from coolward.site.errors import BadInput
-from coolward.site.points import modbus_endpoint
+from coolward.site.points import Point, modbus_endpoint
 
 _READ_INPUTS = 4
 _WRITE_ONE = 6
@@ -57,7 +59,6 @@ class _Device:
 
     def __init__(self, plant: Plant, devices: list[int]) -> None:
         self._plant = plant
-        self._devices = devices
         self._owners: dict[str, dict[int, int]] = {"holding": {}, "input": {}}
         """The point that each register belongs to."""
         for at, point in enumerate(plant.site.points):
@@ -80,21 +81,31 @@ class _Device:
         written: list[int] | list[bool] | None,
     ) -> ExcCodes | None:
         """pymodbus has already refused any request that touches an unmapped register."""
-        plant = self._plant
-        if not plant.reachable[self._devices].all():
-            raise NoSuchIdException("unreachable")  # the server then stays silent
+        if function == _WRITE_ONE and written is None:  # its echo is fetched like a read, and repeats what was sent
+            return None
         owners = self._owners["input" if function == _READ_INPUTS else "holding"]
-        points = {at: plant.site.points[at] for at in map(owners.__getitem__, range(address, address + count))}
-        if written is not None:
-            if any(point.start < address or point.start + point.width > address + count for point in points.values()):
+        points = {at: self._plant.site.points[at] for at in map(owners.__getitem__, range(address, address + count))}
+        arrives, reply_s = self._plant.request(points[owners[address]].device)
+        refusal = None
+        if arrives:
+            refusal = self._read(points, first, registers) if written is None else self._write(points, address, written)
+        if math.isinf(reply_s):
+            raise NoSuchIdException("lost")  # the server then stays silent
+        if reply_s:
+            await asyncio.sleep(reply_s)
+        return refusal
+
+    def _read(self, points: dict[int, Point], first: int, registers: list[int]) -> ExcCodes | None:
+        for at, point in points.items():
+            if not self._plant.readable(at):
                 return ExcCodes.ILLEGAL_ADDRESS
-            for at, point in points.items():
-                words = written[point.start - address :][: point.width]
-                if not plant.write(at, point.decode([*words])):
-                    return ExcCodes.ILLEGAL_VALUE
-        elif function != _WRITE_ONE:  # whose echo is fetched like a read, and repeats what was sent
-            for at, point in points.items():
-                if point.write_only:
-                    return ExcCodes.ILLEGAL_ADDRESS
-                registers[point.start - first : point.start - first + point.width] = point.encode(plant.raw.item(at))
+            registers[point.start - first : point.start - first + point.width] = point.encode(self._plant.raw.item(at))
+        return None
+
+    def _write(self, points: dict[int, Point], address: int, words: list[int] | list[bool]) -> ExcCodes | None:
+        if any(point.start < address or point.start + point.width > address + len(words) for point in points.values()):
+            return ExcCodes.ILLEGAL_ADDRESS
+        for at, point in points.items():
+            if not self._plant.write(at, point.decode([*words[point.start - address :][: point.width]])):
+                return ExcCodes.ILLEGAL_VALUE
         return None

@@ -1,12 +1,13 @@
 """A simulated site as its devices show it: a physics, behind a BMS and sensors."""
 
 import math
-from collections.abc import Callable
-
-import numpy as np
+from collections.abc import Callable, Iterable
 
 from coolward.plant.bms import Bms
 from coolward.plant.built_in import BuiltIn
+from coolward.plant.faults import Fault, fault
+from coolward.plant.injector import Armed, Injector
+from coolward.plant.network import Fate, Network
 from coolward.plant.physics import LONGEST_STEP_S, Drive, Physics
 from coolward.plant.sensors import Sensors
 from coolward.plant.traces import Load, Weather
@@ -21,7 +22,8 @@ class Plant:
     def __init__(self, site: Site, load: Load, weather: Weather, seed: int, build: Callable[[Drive], Physics]) -> None:
         self.site = site
         self.time_s = 0.0
-        self.reachable = np.ones(len(site.devices), dtype=np.bool_)
+        self.network = Network(len(site.devices), seed)
+        self.reachable = self.network.reachable
         self.bms = Bms(site, seed)
         self.drive = Drive(
             load,
@@ -36,10 +38,11 @@ class Plant:
         wiring = Wiring(site)
         self._writable = {at for at in range(len(site.points)) if wiring.is_held(at)}
         self._sensors = Sensors(site, wiring, self.physics.signals, self.physics.read(), self.bms.held, seed)
+        self._injector = Injector(site, self.drive, self.bms, self._sensors, self.network, seed)
 
     @property
     def raw(self) -> Floats:
-        """What the devices hold for each of `site.points`. NaN for one that is write_only."""
+        """What the devices hold for each of `site.points`. NaN for one that is not `readable`."""
         return self._sensors.raw
 
     @property
@@ -61,7 +64,17 @@ class Plant:
             self.time_s = start_s + dt_s * step / steps
             self.bms.advance(self.time_s)
             self.physics.advance(self.time_s, dt_s / steps)
+            if self.time_s >= self._injector.due_s:
+                self._injector.advance(self.time_s)
             self._sense()
+
+    def request(self, device: int) -> Fate:
+        """Whatever serves a device asks this once about each request, before it reads or writes."""
+        return self.network.request(device, self.time_s)
+
+    def readable(self, point: int) -> bool:
+        """False if it is write_only, or has dropped out."""
+        return not (self.site.points[point].write_only or point in self._sensors.absent)
 
     def write(self, point: int, raw: float) -> bool:
         """False if it is refused. The register shows it at once; any other feedback, after an `advance`."""
@@ -69,6 +82,21 @@ class Plant:
             self._sensors.show_held(point)
             return True
         return False
+
+    def schedule(self, faults: Iterable[Fault]) -> list[Armed]:
+        """Arm faults, beside any others. Their starts count from now."""
+        armed = self._injector.arm(faults, self.time_s)
+        self._catch_up()
+        return armed
+
+    def inject(self, kind: str, **keys: object) -> Armed:
+        """Arm one fault, from the keys that a file would give it. Raises `BadInput`."""
+        return self.schedule([fault(self.site, kind, **keys)])[0]
+
+    def end(self, armed: Armed) -> None:
+        """End a fault now, or call it off."""
+        self._injector.end(armed, self.time_s)
+        self._catch_up()
 
     def force(self, point: int, value: float | None) -> None:
         """Make a point read `value`, in inside units, whatever is true. None ends that."""
@@ -88,6 +116,11 @@ class Plant:
 
     def close(self) -> None:
         self.physics.close()
+
+    def _catch_up(self) -> None:
+        if self.time_s >= self._injector.due_s:
+            self._injector.advance(self.time_s)
+            self._sense()
 
     def _sense(self) -> None:
         self._sensors.sense(self.time_s, self.physics.read())

@@ -1,5 +1,6 @@
-"""True signals to the raw values that devices hold: noise, whole counts, and slow sensors."""
+"""True signals to the raw values that devices hold: noise, whole counts, slow sensors and faulty ones."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -65,8 +66,14 @@ class Sensors:
         self._any_slow = bool(self._period_s.any())
         self._due_s = self._period_s * self._rng.random(len(points))
         self._sampled = self._measure()
+        self.errors: dict[int, float] = {}
+        """Added to readings, in inside units. Each of the next three prevails over those before it."""
+        self.pinned: dict[int, float] = {}
+        """Raw values that faults hold points at."""
         self.forced: dict[int, float] = {}
         """Raw values that points show whatever is true."""
+        self.absent: set[int] = set()
+        """Points that their device does not answer for."""
         self.raw = self._sampled.copy()
 
     def sense(self, time_s: float, values: Floats) -> None:
@@ -77,14 +84,37 @@ class Sensors:
             np.copyto(self._sampled, self.raw, where=due)
             np.add(self._due_s, self._period_s, out=self._due_s, where=due)
             self.raw = self._sampled.copy()
-        for point, raw in self.forced.items():
-            self.raw[point] = raw
+        if self.errors or self.pinned or self.forced or self.absent:
+            for point in {*self.errors, *self.pinned, *self.forced, *self.absent}:
+                self.raw[point] = self._distorted(point, self.raw.item(point))
 
     def show_held(self, point: int) -> None:
         """A register shows a write at once, between two samples."""
         self.truth[point] = value = self._held.item(point)
         raw = (value - self._offset.item(point)) * self._counts.item(point)
-        self.raw[point] = self.forced.get(point, round(raw, 0) if self._whole.item(point) else raw)
+        self.raw[point] = self._distorted(point, round(raw, 0) if self._whole.item(point) else raw)
+
+    def raw_of(self, point: int, value: float) -> float:
+        """The nearest to `value` that the point can show."""
+        return self._fitted(point, (value - self._offset.item(point)) * self._counts.item(point))
+
+    def shown(self, point: int) -> float:
+        """Its latest raw value, or the true one if it shows none."""
+        raw = self.raw.item(point)
+        return self.raw_of(point, self.truth.item(point)) if math.isnan(raw) else raw
+
+    def _fitted(self, point: int, raw: float) -> float:
+        raw = min(max(raw, self._least.item(point)), self._most.item(point))
+        if self._whole.item(point):
+            return round(raw, 0)
+        return float(np.float32(raw)) if point in self._single else raw
+
+    def _distorted(self, point: int, raw: float) -> float:
+        if point in self.absent:
+            return math.nan
+        if point in self.errors:
+            raw = self._fitted(point, raw + self.errors[point] * self._counts.item(point))
+        return self.forced.get(point, self.pinned.get(point, raw))
 
     def _true(self, values: Floats) -> Floats:
         humidities = [humidity_pct(values.item(air), values.item(dew)) for air, dew in self._hygrometers]

@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import math
 import socket
 from contextlib import asynccontextmanager, closing
 
@@ -7,6 +8,8 @@ import pytest
 from pymodbus.client import AsyncModbusTcpClient
 from pymodbus.exceptions import ModbusIOException
 
+from coolward.drivers.link import LinkError
+from coolward.drivers.modbus import ModbusLink
 from coolward.plant.modbus import serve
 from coolward.site.errors import BadInput
 from coolward.site.points import modbus_endpoint
@@ -91,6 +94,40 @@ def test_an_unreachable_device_is_silent():
             plant.reachable[0] = False
             with pytest.raises(ModbusIOException):
                 await client.read_input_registers(0)
+
+    asyncio.run(scenario())
+
+
+def test_a_slow_link_delays_a_reply_and_a_write_that_times_out_has_landed():
+    async def scenario():
+        async with served(shipped("demo")) as (plant, client):
+            plant.inject("slow-link", devices="crac1", delay="0.3s")
+            began_s = (now_s := asyncio.get_running_loop().time)()
+            assert (await client.write_register(0, 190)).registers == [190]  # delayed twice, it would time out
+            assert now_s() - began_s >= 0.3
+            plant.inject("slow-link", devices="crac1", delay="1h")
+            with pytest.raises(ModbusIOException):
+                await client.write_register(0, 200)
+            assert in_force(plant, "supply") == 20
+
+    asyncio.run(scenario())
+
+
+def test_the_driver_meets_missing_readings_and_a_dead_link_as_it_does_in_process():
+    async def scenario():
+        async with served(shipped("demo")) as (plant, _):
+            points = plant.site.points
+            with closing(ModbusLink(plant.site.devices[0].url, 0.5, points)) as link:
+                plant.inject("dropout", points="rack_inlet_1")
+                plant.inject("no-value", points=["rack_inlet_2", "it_power"])
+                polled = await link.poll()
+                assert polled == pytest.approx(plant.raw, nan_ok=True)
+                assert math.isnan(polled[at(plant, "rack_inlet_1")])
+                dead = plant.inject("dead-link", devices="crac1")
+                with pytest.raises(LinkError):
+                    await link.write(points[0], 200, read_back=False)
+                plant.end(dead)
+                assert await link.read(points[0]) == 160
 
     asyncio.run(scenario())
 
