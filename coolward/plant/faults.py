@@ -195,7 +195,7 @@ type Schedule = tuple[Fault, ...]
 
 
 class _Outline(Table):
-    faults: tuple[dict[str, Any], ...] = ()
+    faults: tuple[dict[str, Any], ...]
 
     @field_validator("faults", mode="before")
     @classmethod

@@ -271,6 +271,12 @@ def test_a_mistake_is_named_with_file_key_and_mend(tmp_path, keys, message):
         read_faults(path, shipped("demo"))
 
 
+def test_an_empty_file_does_not_pass_for_a_day_without_faults(tmp_path):
+    (path := tmp_path / "empty.toml").touch()
+    with pytest.raises(BadInput, match="faults: is missing"):
+        read_faults(path, shipped("demo"))
+
+
 def test_a_unit_can_ignore_only_its_own_controls():
     with pytest.raises(BadInput, match="'cdu1' is under none of these controls"):
         fault(shipped("gpu"), "ignored-setpoint", controls="supply", units="cdu1")
