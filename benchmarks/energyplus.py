@@ -1,6 +1,6 @@
 """Mean power of both EnergyPlus models under their own controllers, through the plant's interface.
 
-python benchmarks/energyplus.py
+python benchmarks/energyplus.py [dx] [cw]
 """
 
 import sys
@@ -20,7 +20,7 @@ DIRECT_KW = {
     "dx": {"stock": 62.4, "mild": 56.4, "flat": 55.2},
     "cw": {"stock": 111.0, "mild": 105.1, "flat": 103.5},
 }
-"""The totals of the same weeks, from EnergyPlus run with no part of coolward."""
+"""The totals of the same weeks, from EnergyPlus run by itself, at longer steps."""
 
 
 def week_kw(name, curve, start):
@@ -41,8 +41,8 @@ def main():
         return 0
     print("| Model | Curve | EnergyPlus alone | Through coolward (IT / cooling) | Difference |\n|---|---|---|---|---|")
     worst = 0.0
-    for name, curves in DIRECT_KW.items():
-        for curve, direct_kw in curves.items():
+    for name in sys.argv[1:] or MODELS:
+        for curve, direct_kw in DIRECT_KW[name].items():
             it_kw, cooling_kw = np.mean([week_kw(name, curve, start) for start in WEEKS], axis=0)
             off = (it_kw + cooling_kw) / direct_kw - 1
             worst = max(worst, abs(off))

@@ -30,14 +30,14 @@ class Supply(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """An order holds a value for each actuator, then a setpoint and a floor for each supply. NaN leaves it alone.
-
-    A report holds each variable, then each meter.
+    """An order holds a value for each actuator, then three for each supply: our setpoint, a trim to the model's own,
+    and a floor. NaN leaves it to the model. A report holds each variable, each constant and each meter.
     """
 
     actuators: list[tuple[str, str, str]]
     supplies: list[Supply]
     variables: list[tuple[str, str]]
+    constants: list[tuple[str, str]]
     meters: list[str]
 
 
@@ -51,7 +51,7 @@ class _Run:
         os.dup2(2, 1)  # whatever EnergyPlus prints is no report
         self._api = EnergyPlusAPI()
         self._exchange, self._state = self._api.exchange, self._api.state_manager.new_state()
-        self._order_bytes = 8 * (len(plan.actuators) + 2 * len(plan.supplies))
+        self._order_bytes = 8 * (len(plan.actuators) + 3 * len(plan.supplies))
         self._order = self._take_order()  # the first holds through the warm-up
         self._bound = False
 
@@ -102,6 +102,7 @@ class _Run:
 
         self._actuators = [handle(exchange.get_actuator_handle, *names) for names in plan.actuators]
         self._variables = [handle(exchange.get_variable_handle, *names) for names in plan.variables]
+        self._constants = [handle(exchange.get_internal_variable_handle, *names) for names in plan.constants]
         self._meters = [handle(exchange.get_meter_handle, name) for name in plan.meters]
         self._supplies = [
             ([setpoint(node) for node in nodes], [(setpoint(n), temperature(a), temperature(b)) for n, a, b in before])
@@ -119,12 +120,12 @@ class _Run:
     def _steer(self) -> None:
         """Overwrite what the model's setpoint managers have just set. They set it afresh at each step."""
         exchange, state = self._exchange, self._state
-        orders = batched(self._order[len(self._actuators) :], 2, strict=True)
-        for (nodes, before_fan), (supply_c, floor_c) in zip(self._supplies, orders, strict=True):
+        orders = batched(self._order[len(self._actuators) :], 3, strict=True)
+        for (nodes, before_fan), (supply_c, trim_k, floor_c) in zip(self._supplies, orders, strict=True):
             if math.isnan(supply_c):
-                if math.isnan(floor_c):
+                if not trim_k and math.isnan(floor_c):
                     continue
-                supply_c = exchange.get_actuator_value(state, nodes[0])
+                supply_c = exchange.get_actuator_value(state, nodes[0]) + trim_k
             if floor_c > supply_c:
                 supply_c = floor_c
             for node in nodes:
@@ -137,6 +138,7 @@ class _Run:
         exchange, state = self._exchange, self._state
         if not exchange.warmup_flag(state):
             report = [exchange.get_variable_value(state, variable) for variable in self._variables]
+            report += [exchange.get_internal_variable_value(state, constant) for constant in self._constants]
             report += [exchange.get_meter_value(state, meter) for meter in self._meters]
             os.write(self._reports, array("d", report))
             self._order = self._take_order()

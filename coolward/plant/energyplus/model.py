@@ -42,6 +42,9 @@ class Hall(NamedTuple):
     unit_outlet: str
     hall_inlet: str
     supply: Supply
+    air_node: str
+    own_step_s: float | None
+    """The model's own time step, if its controller depends on that."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ def read_model(path: Path, server_curve: str) -> Model:
             raise BadInput(f"{path}: is for EnergyPlus {version}. Convert it to {_VERSION}.")
         halls = [_hall(path, objects, servers) for servers in objects[_SERVERS]]
         _prepare(objects, halls, server_curve)
-    except (LookupError, TypeError, AttributeError, StopIteration) as error:
+    except (LookupError, ArithmeticError, TypeError, AttributeError, StopIteration) as error:
         lack = f"has no {error}" if isinstance(error, KeyError) else "is not laid out as epJSON"
         raise BadInput(f"{path}: {lack}. Give a data centre model, as docs/energyplus.md describes.") from None
     return Model(path, objects, halls)
@@ -104,6 +107,8 @@ def _hall(path: Path, objects: Objects, servers: str) -> Hall:
     managers = [
         m for m in objects.get("SetpointManager:SingleZone:Cooling", {}).values() if m["control_zone_name"] == zone
     ]
+    own_step_s = 3600 / next(iter(objects["Timestep"].values()))["number_of_timesteps_per_hour"] if managers else None
+    connections = [c for c in objects["ZoneHVAC:EquipmentConnections"].values() if c["zone_name"] == zone]
     managers = managers or list(objects.get("SetpointManager:Warmest", {}).values())
     target = only(managers, "SetpointManager:SingleZone:Cooling or :Warmest")["setpoint_node_or_nodelist_name"]
     nodes = [node["node_name"] for node in objects.get("NodeList", {}).get(target, {}).get("nodes", ())] or [target]
@@ -122,6 +127,8 @@ def _hall(path: Path, objects: Objects, servers: str) -> Hall:
         only([outlet for outlet in outlets if outlet in nodes], "AirLoopHVAC"),
         inlet,
         Supply(nodes, before_fan),
+        only(connections, "ZoneHVAC:EquipmentConnections")["zone_air_node_name"],
+        own_step_s,
     )
 
 

@@ -10,6 +10,7 @@ from coolward.plant.bms import Bms
 from coolward.plant.energyplus.engine import Plan
 from coolward.plant.energyplus.match import Match
 from coolward.plant.energyplus.model import LOAD_SCHEDULE, STEP_S, Hall, Model
+from coolward.plant.energyplus.pace import Pace
 from coolward.plant.energyplus.process import Process
 from coolward.plant.physics import Drive, Kind, Signal, sensors_of
 from coolward.plant.traces import DAY_S
@@ -41,6 +42,7 @@ class _Report(NamedTuple):
     cold_aisle_c: float
     flow_kg_s: float
     flow_share: float
+    density_kg_m3: float
 
 
 def _variables(hall: Hall) -> list[tuple[str, str]]:
@@ -54,6 +56,7 @@ def _variables(hall: Hall) -> list[tuple[str, str]]:
         (_NODE_C, hall.hall_inlet),
         ("System Node Mass Flow Rate", hall.hall_inlet),
         ("Zone Air Terminal VAV Damper Position", hall.terminal),
+        ("System Node Current Density", hall.air_node),
     ]
 
 
@@ -68,7 +71,8 @@ def _plan(site: Site, model: Model, halls: list[Hall]) -> Plan:
         actuators.append(("Zone Temperature Control", "Cooling Setpoint", hall.zone))
         actuators.append(("Schedule:Constant", "Schedule Value", hall.flow_schedule))
     meters = ["Electricity:HVAC", *["Electricity:Plant"] * ("PlantLoop" in model.objects)]
-    return Plan(actuators, [hall.supply for hall in halls], variables, meters)
+    volumes = [("Zone Air Volume", hall.zone) for hall in halls]
+    return Plan(actuators, [hall.supply for hall in halls], variables, volumes, meters)
 
 
 class EnergyPlus:
@@ -80,6 +84,7 @@ class EnergyPlus:
             (len(sensors_of(zone, Role.ROOM)), len(sensors_of(zone, Role.INLET))) for zone in site.zones
         ]
         self._reports: list[_Report] = []
+        self._paces = [Pace(each.hall.own_step_s or STEP_S, _THERMOSTAT_C) for each in matches]
         self._values: Floats | None = None
         self.it_kw = self.cooling_kw = 0.0
         self.signals = self._signals()
@@ -135,11 +140,12 @@ class EnergyPlus:
             local = self._is_local(each)
             if drive.tripped[each.unit]:
                 order += _NEVER_COOL_C, 0.0
-            elif local:
-                order += _THERMOSTAT_C, each.hall.least_flow
+            elif local:  # at its own step, a paced controller keeps the fan at full
+                order += _THERMOSTAT_C, 1.0 if each.hall.own_step_s else each.hall.least_flow
             else:
                 order += _NEVER_COOL_C, drive.setpoints[each.fan] / 100
-            supplies += math.nan if local else drive.setpoints[each.supply], self._coldest_c(each)
+            supply_c = math.nan if local else drive.setpoints[each.supply]
+            supplies += supply_c, self._paces[each.zone].trim_k, self._coldest_c(each)
         return order + supplies
 
     def _coldest_c(self, each: Match) -> float:
@@ -154,11 +160,13 @@ class EnergyPlus:
     def _take(self, values: list[float]) -> None:
         size, count = len(_Report._fields), len(self._matches)
         self._reports = [_Report._make(values[at * size : (at + 1) * size]) for at in range(count)]
-        self._plant_c = values[count * size : -self._meters]
+        self._plant_c = values[count * size : -count - self._meters]
+        volumes_m3 = values[-count - self._meters : -self._meters]
         self._values = None
         self.it_kw = sum(map(_it_kw, self._reports))
         self.cooling_kw = sum(values[-self._meters :]) / STEP_S / 1000
-        for each, report in zip(self._matches, self._reports, strict=True):
+        for each, report, volume_m3 in zip(self._matches, self._reports, volumes_m3, strict=True):
+            self._paces[each.zone].observe(report.room_c, volume_m3 * report.density_kg_m3, report.flow_kg_s)
             if self._is_local(each) and not self._drive.tripped[each.unit]:
                 for at, value in (each.supply, report.setpoint_c), (each.fan, 100 * report.flow_share):
                     control = self._site.controls[at]

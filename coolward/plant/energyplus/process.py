@@ -29,7 +29,7 @@ def _end(child: subprocess.Popen[bytes], folder: Path) -> None:
 class Process:
     def __init__(self, model: Model, plan: engine.Plan, weather: Path, start_day: int) -> None:
         self._path = model.path
-        self._report_bytes = 8 * (len(plan.variables) + len(plan.meters))
+        self._report_bytes = 8 * (len(plan.variables) + len(plan.constants) + len(plan.meters))
         self._folder = folder = Path(mkdtemp(prefix="coolward-energyplus-"))
         (folder / engine.MODEL).write_text(json.dumps(model.starting(start_day)), encoding="utf-8")
         (folder / engine.PLAN).write_text(json.dumps(plan), encoding="utf-8")
