@@ -46,7 +46,7 @@ def hottest_under_full_cooling_c(site, seed):
     for _ in range(3 * 3600 // STEP_S):
         floor_c = plant.truth[site.zones[0].dew_point] + 2
         for at, control in enumerate(site.controls):
-            plant.override(at, max(control.safe, floor_c) if control.name == "door_water" else control.safe)
+            plant.override(at, max(control.safe, floor_c) if control.regulates.of_water else control.safe)
         plant.advance(STEP_S)
         hottest_c.append(plant.truth[watched].max())
     return max(hottest_c[len(hottest_c) // 3 :])  # the first hour is the change from the found setpoints

@@ -10,7 +10,7 @@ from coolward.plant.traces import steady_load, steady_weather
 from coolward.site.load import load_site
 
 CONFIGS = Path(__file__).parents[2] / "configs"
-SITES = ["demo", "telecom", "colocation", "gpu"]
+SITES = ["demo", "telecom", "colocation", "gpu", "marconi"]
 
 
 @cache

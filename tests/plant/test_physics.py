@@ -58,6 +58,9 @@ def test_energy_balances_through_a_transient(name):
         ("gpu", "supply", 17, 22, "inlet_01"),
         ("gpu", "fans", 100, 70, "inlet_03"),
         ("gpu", "cdu1_pump", 100, 60, "cdu1.return_water"),
+        ("marconi", "supply", 14, 20, "inlet_01_bottom"),
+        ("marconi", "fans", 100, 60, "inlet_01_top"),
+        ("marconi", "pump", 100, 50, "water.door_return"),
     ],
 )
 def test_less_cooling_is_warmer_and_costs_less(name, control, more, less, watched):
@@ -135,7 +138,7 @@ def test_the_found_setpoints_keep_every_limit_through_a_day(name):
         assert limit.max is None or values.max() <= limit.max
 
 
-@pytest.mark.parametrize("name", ["demo", "colocation", "gpu"])
+@pytest.mark.parametrize("name", ["demo", "colocation", "gpu", "marconi"])
 def test_a_plant_starts_settled(name):
     plant = plant_of(name)
     before_k = heat_excess_k(plant)
