@@ -43,7 +43,7 @@ class Plan(NamedTuple):
 
 class _Run:
     def __init__(self, folder: Path) -> None:
-        from pyenergyplus.api import EnergyPlusAPI
+        from pyenergyplus.api import EnergyPlusAPI  # type: ignore[import-untyped]
 
         self._folder = folder
         self._plan = plan = Plan(*json.loads((folder / PLAN).read_bytes()))

@@ -27,7 +27,7 @@ def match(site: Site, model: Model) -> list[Match]:
     names = ", ".join(hall.zone for hall in model.halls)
     if len(site.zones) != len(model.halls):
         raise mismatch(f"give the site one zone for each of {names}.")
-    if len(site.loops) > (len(model.chillers) == 1) or any(loop.valve_position is not None for loop in site.loops):
+    if len(site.loops) > (model.chiller is not None) or any(loop.valve_position is not None for loop in site.loops):
         raise mismatch("a loop needs a model with one Chiller:Electric. Keep one at most, with no valve_position.")
     for control in site.controls:
         if control.regulates not in (Regulates.SUPPLY_TEMPERATURE, Regulates.FAN_SPEED):

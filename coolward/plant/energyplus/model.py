@@ -47,15 +47,21 @@ class Hall(NamedTuple):
     """The model's own time step, if its controller depends on that."""
 
 
+class Chiller(NamedTuple):
+    name: str
+    supply_node: str
+    return_node: str
+    schedule_type: str
+    schedule: str
+    """Of its loop's setpoint."""
+
+
 @dataclass(frozen=True)
 class Model:
     path: Path
     objects: Objects
     halls: list[Hall]
-
-    @property
-    def chillers(self) -> dict[str, Fields]:
-        return self.objects.get("Chiller:Electric", {})
+    chiller: Chiller | None
 
     def starting(self, day: int) -> Objects:
         """With a run that starts on that day of the year, and outlasts any use."""
@@ -86,11 +92,12 @@ def read_model(path: Path, server_curve: str) -> Model:
         if version.split(".")[:2] != _VERSION.split("."):
             raise BadInput(f"{path}: is for EnergyPlus {version}. Convert it to {_VERSION}.")
         halls = [_hall(path, objects, servers) for servers in objects[_SERVERS]]
+        chiller = _chiller(objects)
         _prepare(objects, halls, server_curve)
     except (LookupError, ArithmeticError, TypeError, AttributeError, StopIteration) as error:
         lack = f"has no {error}" if isinstance(error, KeyError) else "is not laid out as epJSON"
         raise BadInput(f"{path}: {lack}. Give a data centre model, as docs/energyplus.md describes.") from None
-    return Model(path, objects, halls)
+    return Model(path, objects, halls, chiller)
 
 
 def _hall(path: Path, objects: Objects, servers: str) -> Hall:
@@ -130,6 +137,21 @@ def _hall(path: Path, objects: Objects, servers: str) -> Hall:
         only(connections, "ZoneHVAC:EquipmentConnections")["zone_air_node_name"],
         own_step_s,
     )
+
+
+def _chiller(objects: Objects) -> Chiller | None:
+    """If there is just one, and just one loop with a scheduled setpoint."""
+    managers = objects.get("SetpointManager:Scheduled", {}).values()
+    schedules = {manager["setpoint_node_or_nodelist_name"]: manager["schedule_name"] for manager in managers}
+    found = [
+        Chiller(name, node, loop["plant_side_inlet_node_name"], kind, schedules[node])
+        for name in objects.get("Chiller:Electric", ())
+        for loop in objects["PlantLoop"].values()
+        if (node := loop["plant_side_outlet_node_name"]) in schedules
+        for kind in ("Schedule:Compact", "Schedule:Constant")
+        if schedules[node] in objects.get(kind, ())
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 def _prepare(objects: Objects, halls: list[Hall], server_curve: str) -> None:

@@ -1,6 +1,7 @@
 """EnergyPlus behind the interface of any physics: a drive to orders, and reports to signals."""
 
 import math
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,10 +23,12 @@ _THERMOSTAT_C = 21.0
 _NEVER_COOL_C = 90.0
 """A thermostat that asks for nothing leaves the airflow at its scheduled minimum."""
 _AIR_KJ_PER_KG_K = 1.006
+_WATER_KJ_PER_KG_K = 4.19
 _UNRATED = 1.4
 """The capacity of a unit with no rating, over its zone's rated power."""
 _LEAD_STEPS = round(DAY_S / STEP_S)
 _NODE_C = "System Node Temperature"
+_NODE_SETPOINT_C = "System Node Setpoint Temperature"
 
 
 class _Report(NamedTuple):
@@ -52,7 +55,7 @@ def _variables(hall: Hall) -> list[tuple[str, str]]:
         ("ITE Air Inlet Dry-Bulb Temperature", hall.servers),
         *((f"ITE {part} Electricity Rate", hall.servers) for part in ("CPU", "Fan", "UPS")),
         (_NODE_C, hall.unit_outlet),
-        ("System Node Setpoint Temperature", hall.unit_outlet),
+        (_NODE_SETPOINT_C, hall.unit_outlet),
         (_NODE_C, hall.hall_inlet),
         ("System Node Mass Flow Rate", hall.hall_inlet),
         ("Zone Air Terminal VAV Damper Position", hall.terminal),
@@ -64,15 +67,17 @@ def _plan(site: Site, model: Model, halls: list[Hall]) -> Plan:
     actuators = [("Schedule:Constant", "Schedule Value", LOAD_SCHEDULE)]
     variables = [variable for hall in halls for variable in _variables(hall)]
     variables.append(("Site Outdoor Air Drybulb Temperature", "Environment"))
-    for name, chiller in model.chillers.items() if site.loops else ():
-        actuators.append(("Plant Component Chiller:Electric", "On/Off Supervisory", name))
-        variables += [(_NODE_C, chiller[f"chilled_water_{end}_node_name"]) for end in ("outlet", "inlet")]
+    constants = [("Zone Air Volume", hall.zone) for hall in halls]
+    if site.loops and (chiller := model.chiller):
+        actuators.append((chiller.schedule_type, "Schedule Value", chiller.schedule))
+        constants.append(("Chiller Nominal Capacity", chiller.name))
+        variables += [(_NODE_C, chiller.supply_node), (_NODE_C, chiller.return_node)]
+        variables += [("System Node Mass Flow Rate", chiller.return_node), (_NODE_SETPOINT_C, chiller.supply_node)]
     for hall in halls:
         actuators.append(("Zone Temperature Control", "Cooling Setpoint", hall.zone))
         actuators.append(("Schedule:Constant", "Schedule Value", hall.flow_schedule))
     meters = ["Electricity:HVAC", *["Electricity:Plant"] * ("PlantLoop" in model.objects)]
-    volumes = [("Zone Air Volume", hall.zone) for hall in halls]
-    return Plan(actuators, [hall.supply for hall in halls], variables, volumes, meters)
+    return Plan(actuators, [hall.supply for hall in halls], variables, constants, meters)
 
 
 class EnergyPlus:
@@ -85,11 +90,11 @@ class EnergyPlus:
         ]
         self._reports: list[_Report] = []
         self._paces = [Pace(each.hall.own_step_s or STEP_S, _THERMOSTAT_C) for each in matches]
+        self._sound_water_c: float | None = None
         self._values: Floats | None = None
         self.it_kw = self.cooling_kw = 0.0
         self.signals = self._signals()
         plan = _plan(site, model, [each.hall for each in matches])
-        self._meters = len(plan.meters)
         self._process = Process(model, plan, weather, drive.weather.start_day - 1)
         self._steps = -_LEAD_STEPS
         self.advance(0.0, 0.0)
@@ -102,7 +107,7 @@ class EnergyPlus:
 
     def read(self) -> Floats:
         if self._values is None:
-            values = [self.cooling_kw, *self._plant_c]
+            values = [self.cooling_kw, self._outdoor_c, *self._water[:2]]
             for each, report, (rooms, inlets) in zip(self._matches, self._reports, self._sensor_counts, strict=True):
                 sound = not self._drive.tripped[each.unit]
                 # EnergyPlus would go on feeding the servers from a supply that has stopped.
@@ -134,7 +139,7 @@ class EnergyPlus:
 
     def _order(self, time_s: float) -> list[float]:
         drive = self._drive
-        order = [drive.load.level(time_s), *(share if share < 1 else math.nan for share in drive.loop_capacity)]
+        order = [drive.load.level(time_s), *map(self._water_setpoint_c, drive.loop_capacity)]
         supplies: list[float] = []
         for each in self._matches:
             local = self._is_local(each)
@@ -148,6 +153,17 @@ class EnergyPlus:
             supplies += supply_c, self._paces[each.zone].trim_k, self._coldest_c(each)
         return order + supplies
 
+    def _water_setpoint_c(self, share: float) -> float:
+        """What a weakened chiller can still make. NaN for a sound one."""
+        if share >= 1:
+            self._sound_water_c = None
+            return math.nan
+        _, return_c, flow_kg_s, setpoint_c = self._water
+        if self._sound_water_c is None:
+            self._sound_water_c = setpoint_c
+        drop_k = share * self._chiller_w[0] / 1000 / (max(flow_kg_s, 1e-3) * _WATER_KJ_PER_KG_K)
+        return max(self._sound_water_c, return_c - drop_k)
+
     def _coldest_c(self, each: Match) -> float:
         """The supply air that a weakened unit can still make. NaN for a sound one."""
         share = self._drive.unit_capacity[each.unit]
@@ -158,13 +174,13 @@ class EnergyPlus:
         return report.room_c - share * rated_kw / (report.flow_kg_s * _AIR_KJ_PER_KG_K)
 
     def _take(self, values: list[float]) -> None:
-        size, count = len(_Report._fields), len(self._matches)
-        self._reports = [_Report._make(values[at * size : (at + 1) * size]) for at in range(count)]
-        self._plant_c = values[count * size : -count - self._meters]
-        volumes_m3 = values[-count - self._meters : -self._meters]
+        rest, loops = iter(values), len(self._site.loops)
+        self._reports = [_Report._make(islice(rest, len(_Report._fields))) for _ in self._matches]
+        self._outdoor_c, *self._water = islice(rest, 1 + 4 * loops)
+        volumes_m3, self._chiller_w = list(islice(rest, len(self._matches))), list(islice(rest, loops))
         self._values = None
         self.it_kw = sum(map(_it_kw, self._reports))
-        self.cooling_kw = sum(values[-self._meters :]) / STEP_S / 1000
+        self.cooling_kw = sum(rest) / STEP_S / 1000
         for each, report, volume_m3 in zip(self._matches, self._reports, volumes_m3, strict=True):
             self._paces[each.zone].observe(report.room_c, volume_m3 * report.density_kg_m3, report.flow_kg_s)
             if self._is_local(each) and not self._drive.tripped[each.unit]:
