@@ -21,7 +21,7 @@ CONFIGS = Path(__file__).parents[1] / "configs"
 def run(site, policy, seed, days, load, weather, starts):
     log_nothing()
     world = World(load=load, weather=weather, start=starts[seed % len(starts)], seed=seed)
-    study = Study(world.plants(load_site(CONFIGS / f"{site}.toml")), days)
+    study = Study(load_site(CONFIGS / f"{site}.toml"), world, days)
     figures = study.score(study.run(policy))
     print(site, policy, seed, figures, file=sys.stderr, flush=True)
     return figures

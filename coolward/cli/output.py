@@ -1,6 +1,10 @@
 """Printing. Names from files and devices stay text, never markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from coolward.site.errors import BadInput
 
 
 def print_json(report: object) -> None:
@@ -16,3 +20,39 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, right:
     for line in lines:
         cells = (cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(line))
         print("  ".join(cells).rstrip())
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, float], None]]:
+    """Gives a function of what is being done and the share of it that is. Only a terminal shows it."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda what, share: bar.update(task, description=escape(what), completed=share)
+
+
+@contextmanager
+def written(path: Path | None, option: str) -> Iterator[Callable[[str], object]]:
+    """Gives a function that writes `path`. A path that cannot be written is refused before the work, not after it.
+
+    What the file held is kept unless the work ends well.
+    """
+    if path is None:
+        yield len
+        return
+    draft = path.parent / f".{path.name}.part"
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(0, "it is a folder")
+        draft.touch()
+    except OSError as error:
+        raise BadInput(f"{option}: {path} cannot be written: {error.strerror}.") from None
+    try:
+        yield lambda text: draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,13 +1,15 @@
 """`simulate`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 from coolward.cli.options import Json, SiteFile, WorldOptions, positive
-from coolward.cli.output import print_json, print_table
+from coolward.cli.output import print_json, print_table, progress, written
 from coolward.plant.world import World
+from coolward.site.errors import BadInput
 
 MOST_DAYS = 366
 
@@ -16,12 +18,13 @@ def simulate(
     site: SiteFile,
     /,
     *,
-    policy: str = "site",
+    policy: Sequence[str] = ("site",),
     days: float = 1.0,
     world: WorldOptions = World(),
     rectifier: Literal["nameplate", "none"] = "nameplate",
     guard: Annotated[bool, Parameter(negative="--no-guard")] = True,
     state: Path | None = None,
+    report: Path | None = None,
     json: Json = False,
 ) -> None:
     """Run the controller against a simulated plant, as fast as it goes.
@@ -29,7 +32,8 @@ def simulate(
     Parameters
     ----------
     policy
-        site (the file's own), as-found (the plant's own control), trim-respond, pid, full-cooling or hostile.
+        site (the file's own), as-found (the plant's own control), trim-respond, pid, constant:NAME=VALUE,...,
+        full-cooling, hostile, random, bang-bang, or an ONNX file. Give several to compare them.
     days
         Simulated days; fractions work.
     rectifier
@@ -38,28 +42,52 @@ def simulate(
         --no-guard turns off the guard and protect.
     state
         Write a journal in this folder.
+    report
+        Write an HTML page with the table and plots.
     """
-    from rich.console import Console
-    from rich.progress import Progress
-
     from coolward.controller import Safeguards
     from coolward.daemon.logs import log_nothing
     from coolward.site.load import load_site
+    from coolward.studies.contenders import contender, listed
     from coolward.studies.simulate import Study
 
     positive("--days", days, MOST_DAYS)
-    loaded, console = load_site(site), Console(stderr=True)
+    loaded, names = load_site(site), listed(policy)
+    if state and len(names) > 1:
+        raise BadInput("--state: keeps the journal of one run. Give one --policy.")
+    for name in names:  # a mistake in the last must not wait for the first to run
+        contender(loaded, name, 0)
     log_nothing()
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("", total=1)
-        study = Study(
-            world.plants(loaded), days, world.start_day, lambda _, share: progress.update(task, completed=share)
-        )
-        figures = study.score(study.run(policy, Safeguards(rectifier != "none", guard), state))
+    with written(report, "--report") as write, progress() as show:
+        study = Study(loaded, world, days, show)
+        traces = {name: study.run(name, Safeguards(rectifier != "none", guard), state) for name in names}
+        scores = {name: study.score(trace) for name, trace in traces.items()}
+        title = f"{loaded.name}, {days:g} simulated day{'s' * (days != 1)}, seed {world.seed}"
+        table = _table(scores)
+        if report:
+            from coolward.studies import comparison
+
+            options = {"rectifier": rectifier, "guard": "on" if guard else "off"} | vars(world)
+            setting = ", ".join(f"{key} {value}" for key, value in options.items() if value is not None)
+            write(comparison.report(title, f"Run with {setting}.", table, traces))
     if json:
-        print_json(
-            {"simulated": True, "site": loaded.name, "policy": policy, "days": days, "seed": world.seed} | figures
-        )
+        runs = [{"policy": name} | figures for name, figures in scores.items()]
+        common = {"simulated": True, "site": loaded.name, "days": days, "seed": world.seed}
+        print_json(common | (runs[0] if len(runs) == 1 else {"runs": runs}))
     else:
-        print(f"{loaded.name}, {days:g} simulated day{'s' * (days != 1)}, seed {world.seed}")
-        print_table(("", policy), [(name, f"{value:g}") for name, value in figures.items()], right=[1])
+        print(title)
+        print_table(table[0], table[1:], right=range(1, len(table[0])))
+
+
+def _table(scores: dict[str, dict[str, Any]]) -> list[list[str]]:
+    rows: dict[str, dict[str, str]] = {}
+    first, *others = scores
+    for policy, figures in scores.items():
+        for name, figure in figures.items():
+            parts = figure.items() if isinstance(figure, dict) else [(None, figure)]
+            for part, value in parts:
+                rows.setdefault(f"{name}: {part}" if part else name, {})[policy] = f"{value:.10g}"
+            if others and name == "total_kw":
+                saving = 1 - figure / scores[first][name]
+                rows.setdefault(f"saving against {first}", {})[policy] = f"{saving:.1%}"
+    return [["", *scores], *([name, *(cells.get(policy, "0") for policy in scores)] for name, cells in rows.items())]

@@ -37,11 +37,11 @@ class OnnxPolicy:
         setpoints = []
         for at, control in enumerate(self._site.controls):
             if (value := wanted.get(at)) is None:
-                value = control.safe if math.isnan(held := snapshot.in_force(control)) else held
+                value = snapshot.unchanged(control)
             elif self._spec.output_scale == "unit":
                 if _FAR_OUT < abs(value) < math.inf:
                     return PolicyFailure(f"the model gave {value:.3g} for {control.name}, far outside -1 to 1")
-                value = control.min + (value + 1) / 2 * control.span
+                value = control.from_unit(value)
             if not math.isfinite(value):
                 return PolicyFailure(f"the model gave {'NaN' if math.isnan(value) else 'infinity'} for {control.name}")
             setpoints.append(value)

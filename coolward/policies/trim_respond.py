@@ -3,7 +3,7 @@
 import math
 
 from coolward.models.nameplate import SERVER_RISE_K
-from coolward.policies.demand import Demand, moved
+from coolward.policies.demand import Demand
 from coolward.site.controls import Control
 from coolward.site.decision import Proposal
 from coolward.site.policy import TrimRespondSpec
@@ -16,16 +16,16 @@ _FAN_HEAT_K = 1.0
 class TrimRespond:
     def __init__(self, site: Site, spec: TrimRespondSpec) -> None:
         self._site, self._spec = site, spec
-        self._demands = [Demand(site, at) for at in range(len(site.controls))]
+        self._demands = [Demand(site, at, spec.ease_first) for at in range(len(site.controls))]
         self._setpoints = (math.nan,) * len(site.controls)
 
     def propose(self, time_s: float, snapshot: Snapshot) -> Proposal:
         setpoints = []
-        for control, demand, last in zip(self._site.controls, self._demands, self._setpoints, strict=True):
+        for demand, last in zip(self._demands, self._setpoints, strict=True):
             cooling_pct = self._cooling_pct(demand, snapshot)
-            if self._colder_is_free(control, snapshot):
+            if self._colder_is_free(demand.control, snapshot):
                 cooling_pct = abs(cooling_pct)
-            setpoints.append(moved(control, last, snapshot.in_force(control), cooling_pct / 100))
+            setpoints.append(demand.moved(last, snapshot, cooling_pct / 100))
         self._setpoints = tuple(setpoints)
         return Proposal(self._setpoints)
 

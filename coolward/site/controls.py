@@ -188,6 +188,10 @@ class Control(Table):
     def more_cooling(self, one: float, other: float) -> float:
         return one if self.sign * (one - other) >= 0 else other
 
+    def from_unit(self, share: float) -> float:
+        """-1 to 1 spans `min` to `max`."""
+        return self.min + (share + 1) / 2 * self.span
+
     def show(self, value: float) -> str:
         return f"{round(value, 2):g} {self.regulates.dimension.symbol}"
 

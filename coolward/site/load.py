@@ -15,7 +15,7 @@ from coolward.site.formula import Derived
 from coolward.site.names import Names, find, only
 from coolward.site.point_list import read_point_list
 from coolward.site.points import Device, Point
-from coolward.site.policy import POLICY_KINDS
+from coolward.site.policy import POLICY_KINDS, Baselines
 from coolward.site.simulation import Simulation
 from coolward.site.site import Mode, Site
 from coolward.site.table import Period, Table, located, read_toml
@@ -45,6 +45,7 @@ class _Outline(Table):
     heartbeat: _Tables | None = None
     facility: _Tables = {}
     policy: _Tables = {"kind": "trim-respond"}
+    baselines: _Tables = {}
     simulation: _Tables = {}
 
     @field_validator("name")
@@ -94,6 +95,7 @@ def load_site(file: Path) -> Site:
         heartbeat=None if outline.heartbeat is None else one(Heartbeat, "heartbeat", outline.heartbeat),
         facility=one(Facility, "facility", outline.facility),
         policy=one(POLICY_KINDS[kind], "policy", outline.policy),
+        baselines=one(Baselines, "baselines", outline.baselines),
         simulation=one(Simulation, "simulation", outline.simulation),
         derived=tuple(point for point in names.points if isinstance(point, Derived)),  # last: tables add to them
     )

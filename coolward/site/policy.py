@@ -30,6 +30,10 @@ class OnnxSpec(Table):
         return tuple(at for name in written for at in names_of(info).readable(name, None))
 
 
+type EaseFirst = Literal["both", "flow", "temperature"]
+"""Which controls give up cooling first, and so add it last: fans and pumps, or temperatures."""
+
+
 class TrimRespondSpec(Table):
     """Steps are shares of each control's range, taken once a control period."""
 
@@ -40,12 +44,23 @@ class TrimRespondSpec(Table):
     trim_pct: Annotated[Percent, Positive] = 1.0
     respond_pct: Annotated[Percent, Positive] = 1.5
     respond_max_pct: Annotated[Percent, Positive] = 6.0
+    ease_first: EaseFirst = "both"
 
 
 class PidSpec(Table):
     kind: Literal["pid"] = "pid"
     headroom_k: Kelvin = 3.0
     """How far under its heat limit the hottest sensor is held."""
+    gain_pct: Annotated[Percent, Positive] = 3.0
+    """Of each control's range, for each kelvin of error."""
+    ease_first: EaseFirst = "both"
+
+
+class Baselines(Table):
+    """Settings for a kind of policy that `simulate` compares with the site's own."""
+
+    pid: PidSpec | None = None
+    trim_respond: TrimRespondSpec | None = Field(None, alias="trim-respond")
 
 
 type PolicySpec = OnnxSpec | TrimRespondSpec | PidSpec

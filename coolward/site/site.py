@@ -9,7 +9,7 @@ from coolward.site.controls import Control, Heartbeat, Interlock
 from coolward.site.equipment import Facility, Limit, Loop, Unit, Zone
 from coolward.site.formula import Derived
 from coolward.site.points import Device, Point
-from coolward.site.policy import PolicySpec
+from coolward.site.policy import Baselines, PolicySpec
 from coolward.site.simulation import Simulation
 
 
@@ -40,6 +40,7 @@ class Site:
     heartbeat: Heartbeat | None
     facility: Facility
     policy: PolicySpec
+    baselines: Baselines
     simulation: Simulation
 
     @cached_property

@@ -38,3 +38,7 @@ class Snapshot:
         """The setpoint that the equipment reports (M4): of a team's, the one that cools least. NaN if none does."""
         reported = [value for at in control.feedback if not math.isnan(value := self.values.item(at))]
         return (max if control.sign < 0 else min)(reported, default=math.nan)
+
+    def unchanged(self, control: Control) -> float:
+        """What a policy with no view on `control` proposes for it."""
+        return control.safe if math.isnan(value := self.in_force(control)) else value

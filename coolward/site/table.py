@@ -55,14 +55,14 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def located(file: Path, key: str = "") -> Iterator[None]:
+def located(file: Path | str, key: str = "") -> Iterator[None]:
     """Turn what goes wrong beneath `key` of `file` into `BadInput`."""
 
     def line(message: str, *below: str | int) -> str:
         place = "".join(
             f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in (key, *below) if part != ""
         )
-        return f"{file}: {place.removeprefix('.')}: {message}"
+        return ": ".join(filter(None, [str(file), place.removeprefix("."), message]))
 
     try:
         yield

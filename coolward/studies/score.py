@@ -1,7 +1,9 @@
 """What a run cost and risked, from the plant's true values and never from readings or predictions."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,16 +11,19 @@ from numpy.typing import NDArray
 from coolward.plant.plant import Plant
 from coolward.site.decision import Decision, State
 from coolward.site.equipment import RATE_WINDOW_S
+from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 
 _BLOCK = 2000
+
+type Figures = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Trace:
     """One value for each poll."""
 
-    step_s: float
+    site: Site
     it_kw: Floats
     cooling_kw: Floats
     states: NDArray[np.str_]
@@ -28,9 +33,12 @@ class Trace:
     """On cold, moisture or rate."""
     setpoints: Floats
     writes: int
+    polls_past: Counter[str]
+    """By limit."""
+    polls_in_alarm: Counter[str]
 
-    def minutes(self, polls: NDArray[np.bool_]) -> float:
-        return float(polls.sum()) * self.step_s / 60
+    def minutes(self, polls: NDArray[np.bool_] | int) -> float:
+        return round(float(np.sum(polls)) * self.site.poll_period_s / 60, 3)
 
 
 class Recorder:
@@ -38,49 +46,67 @@ class Recorder:
         self._plant, site = plant, plant.site
         sensors = [(point, limit) for _, limit in site.limits for point in limit.points]
         self._points = np.array([point for point, _ in sensors])
+        self._firsts = np.cumsum([0] + [len(limit.points) for _, limit in site.limits[:-1]])
 
         def column(values: list[float | None], absent: float) -> Floats:
             return np.array([absent if value is None else value for value in values])
 
-        self._heat_max_c = column([limit.heat_max_c for _, limit in sensors], math.inf)
-        self._other_max = column([limit.max if limit.role.of_moisture else None for _, limit in sensors], math.inf)
+        self._heat = np.array([limit.heat_max_c is not None for _, limit in sensors])
+        self._max = column([limit.max for _, limit in sensors], math.inf)
         self._min = column([limit.min for _, limit in sensors], -math.inf)
         self._swing_k = column([limit.max_rate_k_h for _, limit in sensors], math.inf) * RATE_WINDOW_S / 3600
         self._window = max(1, round(RATE_WINDOW_S / site.poll_period_s))
-        self._truths: list[Floats] = []
         self._earlier = np.tile(plant.truth[self._points], (self._window, 1))
+        self._truths: list[Floats] = []
+        self._start()
+
+    def _start(self) -> None:
         self._rows: list[tuple[float, ...]] = []
         self._states: list[str] = []
         self._judged: list[tuple[Floats, NDArray[np.bool_]]] = []
+        self._past: Counter[str] = Counter()
+        self._alarms: Counter[str] = Counter()
         self._writes = 0
 
     def add(self, decision: Decision | None) -> None:
         """None where the plant is under its own control."""
         plant = self._plant
+        if len(self._truths) == _BLOCK:
+            self._judge()
         self._truths.append(plant.truth[self._points])
         self._rows.append((plant.it_kw, plant.cooling_kw, *plant.bms.setpoints))
         self._states.append(decision.state if decision else State.RELEASED)
-        self._writes += len(decision.writes) if decision else 0
-        if len(self._truths) == _BLOCK:
-            self._judge()
+        if decision:
+            self._writes += len(decision.writes)
+            if decision.alarms:
+                self._alarms.update({*decision.alarms})
 
     def _judge(self) -> None:
         """In blocks, which is quick and keeps only two numbers a poll however many sensors there are."""
-        truth, self._truths = np.array(self._truths).reshape(-1, len(self._points)), []
+        site = self._plant.site
+        truth, self._truths = np.array(self._truths), []
         history = np.vstack([self._earlier, truth])
         self._earlier = history[-self._window :]
-        past = (truth < self._min) | (truth > self._other_max) | (abs(truth - history[: len(truth)]) > self._swing_k)
-        self._judged.append(((truth - self._heat_max_c).max(axis=1), past.any(axis=1)))
+        swung = abs(truth - history[: len(truth)]) > self._swing_k
+        past = {"max": truth > self._max, "min": truth < self._min, "max_rate": swung}
+        for side, sensors in past.items():
+            polls = np.logical_or.reduceat(sensors, self._firsts, axis=1).sum(axis=0).tolist()
+            for (zone, limit), count in zip(site.limits, polls, strict=True):
+                self._past[f"{site.zones[zone].name} {limit.role} {side}"] += count
+        other = past["min"] | swung | (past["max"] & ~self._heat)
+        self._judged.append(((truth - self._max)[:, self._heat].max(axis=1), other.any(axis=1)))
 
     def trace(self) -> Trace:
+        """Of the polls added since the last."""
         self._judge()
-        rows = np.array(self._rows)
+        rows, states = np.array(self._rows), np.array(self._states)
         excess_k, past = (np.concatenate(parts) for parts in zip(*self._judged, strict=True))
-        step_s = self._plant.site.poll_period_s
-        return Trace(step_s, rows[:, 0], rows[:, 1], np.array(self._states), excess_k, past, rows[:, 2:], self._writes)
+        counts = self._writes, +self._past, self._alarms
+        self._start()
+        return Trace(self._plant.site, rows[:, 0], rows[:, 1], states, excess_k, past, rows[:, 2:], *counts)
 
 
-def score(trace: Trace, full_cooling: Trace | None) -> dict[str, float]:
+def score(trace: Trace, full_cooling: Trace | None) -> Figures:
     """`full_cooling` is the same run at full cooling. It is needed only if this one passed a heat limit."""
     hot = trace.heat_excess_k > 0
     avoidably_hot = hot if full_cooling is None else hot & (full_cooling.heat_excess_k <= 0)
@@ -93,4 +119,8 @@ def score(trace: Trace, full_cooling: Trace | None) -> dict[str, float]:
         "worst_excess_k": trace.heat_excess_k.max(),
         **{f"minutes_in_{state}": trace.minutes(trace.states == state) for state in State},
     }
-    return {name: round(float(value), 3) for name, value in figures.items()} | {"writes": trace.writes}
+    return {name: round(float(value), 3) for name, value in figures.items()} | {
+        "writes": trace.writes,
+        "minutes_by_limit": {name: trace.minutes(polls) for name, polls in trace.polls_past.most_common()},
+        "minutes_by_alarm": {name: trace.minutes(polls) for name, polls in sorted(trace.polls_in_alarm.items())},
+    }

@@ -1,5 +1,6 @@
 """PID, trim and respond, and plant requests."""
 
+import numpy as np
 import pytest
 
 from coolward.policies.pid import PidPolicy
@@ -65,3 +66,14 @@ def test_a_room_is_not_warmed_while_outdoor_air_cools_it_for_nothing():
         return proposals(TrimRespond(bench.site, TrimRespondSpec()), bench)[0]
 
     assert room_c(2) < 24 < room_c(16) == room_c(30)
+
+
+@pytest.mark.parametrize(("policy", "spec"), [(PidPolicy, PidSpec), (TrimRespond, TrimRespondSpec)])
+def test_what_eases_first_cools_last(policy, spec):
+    def moves(supply_c, fan_pct, inlet_c):
+        bench = Bench(live=False, supply_setpoint=supply_c, fan_setpoint=fan_pct, rack_inlet_1=inlet_c)
+        supply, fan = proposals(policy(bench.site, spec(ease_first="flow")), bench)
+        return np.sign([round(supply - supply_c, 6), fan - fan_pct]).tolist()
+
+    assert [moves(18, 70, 20), moves(18, 40, 20)] == [[0, -1], [1, -1]]
+    assert [moves(18, 70, 26.5), moves(14, 70, 26.5)] == [[-1, 0], [-1, 1]]

@@ -7,6 +7,7 @@ import pytest
 
 from coolward.history.journal import read_cycles
 from tests.plant.sites import CONFIGS
+from tests.site.site_files import REMOVED, changed
 
 DATA = Path(__file__).parents[3] / "shared/data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real traces in ../shared/data are absent")
@@ -63,7 +64,15 @@ def test_state_leaves_a_whole_journal(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option", [("--days", 0), ("--days", "nan"), ("--policy", "hostil"), ("--start", "13-01"), ("--load", "none.csv")]
+    "option",
+    [
+        ("--days", 0),
+        ("--days", "nan"),
+        ("--policy", "hostil"),
+        ("--start", "13-01"),
+        ("--load", "none.csv"),
+        ("--report", "no/such.html"),
+    ],
 )
 def test_a_bad_option_gets_a_message(option):
     done = coolward("simulate", CONFIGS / "demo.toml", *option)
@@ -75,3 +84,20 @@ def test_a_bad_option_gets_a_message(option):
 @pytest.mark.parametrize("switch", [["--no-guard"], ["--rectifier", "none"]])
 def test_the_daemon_has_no_switch_to_turn_safety_off(switch, tmp_path):
     assert coolward("run", CONFIGS / "demo.toml", "--state", tmp_path, "--duration", "1s", *switch).returncode == 2
+
+
+def test_several_policies_give_what_each_gives_alone_and_a_page_that_needs_nothing_else(tmp_path):
+    site = changed(tmp_path, "demo", {"name": "A<script>$x$", "policy": REMOVED})
+    options = "--days", 0.05, "--rectifier", "none", "--no-guard"
+    done = coolward(
+        "simulate", site, *options, "--policy", "as-found,hostile", "--report", tmp_path / "r.html", "--json"
+    )
+    runs, alone = json.loads(done.stdout)["runs"], simulate(*options, "--policy", "hostile")
+    assert [run["policy"] for run in runs] == ["as-found", "hostile"]
+    assert runs[1].items() <= alone.items()
+    assert alone["minutes_by_limit"]["hall inlet max"] == alone["minutes_over_limit"] > 0
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert f"<td>{alone['total_kw']}</td>" in page
+    assert page.count('src="data:image/svg') == page.count("src=") == 5
+    assert "<script" not in page
+    assert "href" not in page

@@ -1,0 +1,26 @@
+"""The shipped sites, each with the plant that it describes. EnergyPlus needs the models in ../shared/data."""
+
+import sys
+from pathlib import Path
+
+from coolward.daemon.logs import log_nothing
+from coolward.plant.world import World
+from coolward.site.load import load_site
+from coolward.studies.simulate import Study
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT.parent / "shared/data"
+BUILT_IN = ["demo", "telecom", "colocation", "gpu", "marconi"]
+MODELS = {"energyplus-dx": "one-hall-dx.epJSON", "energyplus-cw": "two-hall-cw.epJSON"}
+ALL_SITES = BUILT_IN + [*MODELS] * DATA.is_dir()
+
+
+def study(site, days, **world):
+    """EnergyPlus runs in Chicago with the mild server curve, unless `world` says otherwise."""
+    log_nothing()
+    if site in MODELS:
+        if not DATA.is_dir():
+            sys.exit(f"Skipped: {site} needs the models in {DATA}.")
+        plant = f"energyplus:{DATA / 'energyplus' / MODELS[site]}"
+        world = {"plant": plant, "weather": DATA / "weather/chicago.epw", "server_curve": "mild"} | world
+    return Study(load_site(ROOT / f"configs/{site}.toml"), World(**world), days)

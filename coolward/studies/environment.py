@@ -1,0 +1,108 @@
+"""A Gymnasium environment over any simulated plant, with the daemon's own cycle in the loop."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from coolward.controller import Safeguards
+from coolward.daemon.logs import log_nothing
+from coolward.plant.world import World
+from coolward.policies.baselines import Constant
+from coolward.site.load import load_site
+from coolward.site.names import find
+from coolward.site.policy import OnnxSpec
+from coolward.site.table import located
+from coolward.studies.score import Recorder, score
+from coolward.studies.simulation import Simulation
+
+type Vector = NDArray[np.float32]
+
+_LARGEST = 1e9
+
+
+class CoolingEnv(gymnasium.Env[Vector, Vector]):  # type: ignore[misc]
+    """A step is one control period.
+
+    An observation is what an ONNX policy would get; a bad reading keeps its last good value. An action spans each
+    control's range from -1 to 1. The reward is minus total power as a share of rated IT power, less `penalty` for each
+    kelvin by which the plant's true temperatures pass a heat limit.
+    """
+
+    def __init__(
+        self,
+        site: Path | str,
+        world: World = World(),
+        *,
+        days: float = 1.0,
+        inputs: Sequence[str] = (),
+        safeguards: Safeguards = Safeguards(),
+        penalty: float = 1.0,
+    ) -> None:
+        """`inputs` names points; by default the site's ONNX inputs, or else every point that can be read."""
+        self.site = loaded = load_site(Path(site))
+        self._world, self._days, self._safeguards, self._penalty = world, days, safeguards, penalty
+        names = loaded.point_names
+        with located("inputs"):
+            self._inputs = [names.index(name) for pattern in inputs for name in find("point", pattern, names)]
+        if not inputs:
+            hidden = {at for at, point in enumerate(loaded.points) if point.write_only}
+            every = [at for at in range(len(names)) if at not in hidden]
+            self._inputs = [*loaded.policy.inputs] if isinstance(loaded.policy, OnnxSpec) else every
+        self.inputs = [names[at] for at in self._inputs]
+        self.observation_space = gymnasium.spaces.Box(-_LARGEST, _LARGEST, (len(self._inputs),))
+        self.action_space = gymnasium.spaces.Box(-1, 1, (len(loaded.controls),))
+        self._policy, self._runner = Constant(loaded, {}), asyncio.Runner()
+        self._simulation: Simulation | None = None
+        log_nothing()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Vector, dict[str, Any]]:
+        """`seed` picks the hall, as `--seed` does. Without one, the last hall starts again."""
+        super().reset(seed=seed)
+        self.close()
+        if seed is not None:
+            self._world = replace(self._world, seed=seed)
+        plant = self._world.plants(self.site)()
+        self._simulation = Simulation(plant, self._policy, safeguards=self._safeguards)
+        self._recorder, self._steps = Recorder(plant), 0
+        self._seen: Vector = np.zeros(len(self._inputs), np.float32)
+        return self._observe(self._simulation), {}
+
+    def step(self, action: Vector) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
+        site, simulation = self.site, self._simulation
+        if simulation is None:
+            raise gymnasium.error.ResetNeeded("Call reset before step.")
+        shares = zip(site.controls, np.ravel(action).tolist(), strict=True)
+        self._policy.setpoints = dict(enumerate(control.from_unit(share) for control, share in shares))
+        self._steps += 1
+        end_s = self._steps * site.control_period_s
+        self._runner.run(self._poll_until(simulation, end_s))
+        figures = score(self._recorder.trace(), None)
+        del figures["avoidable_minutes_over_limit"]  # it takes a second run to know
+        rated_kw = sum(zone.rated_it_power_kw for zone in site.zones)
+        reward = -figures["total_kw"] / rated_kw - self._penalty * max(figures["worst_excess_k"], 0)
+        return self._observe(simulation), reward, False, end_s >= self._days * 86_400, figures
+
+    def close(self) -> None:
+        if self._simulation:
+            self._simulation.plant.close()
+        self._runner.close()
+        self._simulation, self._runner = None, asyncio.Runner()
+
+    async def _poll_until(self, simulation: Simulation, end_s: float) -> None:
+        while simulation.plant.time_s < end_s - self.site.poll_period_s / 2:
+            self._recorder.add(await simulation.poll())
+
+    def _observe(self, simulation: Simulation) -> Vector:
+        values = simulation.snapshot.values.take(self._inputs)
+        good = abs(values) <= _LARGEST
+        self._seen[good] = values[good]
+        return self._seen.copy()
+
+
+gymnasium.register("coolward/Cooling-v0", f"{__name__}:CoolingEnv")
