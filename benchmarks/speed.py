@@ -6,21 +6,16 @@ It counts processor time, from building the plant to the last poll. Exits with 1
 import argparse
 import sys
 import time
-from pathlib import Path
 
-from coolward.daemon.logs import log_nothing
-from coolward.plant.world import World
-from coolward.site.load import load_site
-from coolward.studies.simulate import Study
+from cases import study
 
-CONFIGS = Path(__file__).parents[1] / "configs"
 TARGETS = {"demo": 5000, "marconi": 1000}
 
 
 def times_real_time(site, days):
-    study = Study(load_site(CONFIGS / f"{site}.toml"), World(), days)
+    case = study(site, days)
     started_s = time.process_time()
-    study.run("site")
+    case.run("site")
     return days * 86_400 / (time.process_time() - started_s)
 
 
@@ -29,7 +24,6 @@ def main():
     parser.add_argument("--days", type=float, default=1)
     days = parser.parse_args().days
 
-    log_nothing()
     print("| Site | Times real time | Target |\n|---|---|---|")
     missed = False
     for site, target in TARGETS.items():

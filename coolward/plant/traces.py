@@ -83,8 +83,12 @@ class Weather:
         return self._dry_bulb_c.at(time_s), self._dew_point_c.at(time_s)
 
 
+def sampled_load(step_s: float, shares: Sequence[float] | Floats) -> Load:
+    return Load(_Curve.every(step_s, shares))
+
+
 def steady_load(share: float) -> Load:
-    return Load(_Curve.every(DAY_S, [share]))
+    return sampled_load(DAY_S, [share])
 
 
 def office_load(seed: int) -> Load:
@@ -94,7 +98,7 @@ def office_load(seed: int) -> Load:
     random = np.random.default_rng(seed)
     # Whole cycles in the week, so that its end meets its start.
     wander = sum(np.sin(phase * cycles / days + random.uniform(0, math.tau)) for cycles in random.integers(2, 60, 5))
-    return Load(_Curve.every(step_s, 0.6 + 0.1 * np.cos(phase - math.tau * 15 / 24) + 0.01 * wander))
+    return sampled_load(step_s, 0.6 + 0.1 * np.cos(phase - math.tau * 15 / 24) + 0.01 * wander)
 
 
 def steady_weather(dry_bulb_c: float, dew_point_c: float) -> Weather:

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import check_env
 
 from coolward.plant.traces import steady_load
 from coolward.plant.world import World
 from coolward.site.errors import BadInput
 from coolward.site.load import load_site
+from coolward.studies.environment import CoolingEnv
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT.parent / "shared/data"
@@ -131,6 +133,50 @@ def test_chilled_water_holds_steady_until_the_chiller_is_lost():
         plant.drive.loop_capacity[0] = 1
         plant.advance(2 * 3600)
         assert true(plant, "plant.water_supply") == pytest.approx(7, abs=0.2)
+
+
+def test_a_hot_hall_on_chilled_water_is_cooled_after_a_hand_back_or_a_trip():
+    with closing(plants("cw", server_curve="mild")()) as plant:
+
+        def hottest_inlet_c():
+            return max(plant.advance(60) or true(plant, "crah1.inlet_air") for _ in range(30))
+
+        plant.advance(12 * 3600)
+        write(plant, **{"crah1.remote": 1, "crah1.supply_setpoint": 220, "crah1.fan_setpoint": 40})
+        plant.advance(3600)
+        write(plant, **{"crah1.remote": 0})
+        plant.advance(60)
+        assert true(plant, "crah1.supply_air") < 22
+        assert hottest_inlet_c() < 24
+        plant.drive.tripped[0] = True
+        plant.advance(900)
+        plant.drive.tripped[0] = False
+        assert hottest_inlet_c() < 27
+        assert true(plant, "crah1.hall_air") < 26
+
+
+def test_simulate_gives_the_same_output_twice_with_the_controller_in_the_loop():
+    command = [sys.executable, "-m", "coolward", "simulate", site_file("dx"), "--plant", f"energyplus:{MODELS['dx']}"]
+    command += ["--weather", WEATHER, "--days", "0.1", "--policy", "trim-respond", "--json"]
+    first, second = (subprocess.check_output(command) for _ in range(2))
+    assert first == second
+    figures = json.loads(first)
+    assert figures["writes"] > 0
+    assert figures["minutes_in_policy"] > 60
+
+
+def test_it_passes_gymnasiums_own_checker():
+    with CoolingEnv(site_file("dx"), World(plant=f"energyplus:{MODELS['dx']}", weather=WEATHER)) as env:
+        check_env(env, skip_render_check=True)
+
+
+def test_a_scheduled_fault_starts_and_ends(tmp_path):
+    faults = tmp_path / "faults.toml"
+    faults.write_text('[[faults]]\nkind = "trip"\nunits = "crac"\nstart = "1h"\nduration = "10min"\n')
+    with closing(plants(server_curve="mild", faults=faults)()) as plant:
+        before_c, during_c, after_c = (plant.advance(dt_s) or true(plant, "hall_air") for dt_s in (3540, 600, 3600))
+    assert during_c > 27
+    assert (before_c, after_c) == pytest.approx((21, 21), abs=0.1)
 
 
 def test_a_run_ends_and_tidies_up_when_its_parent_is_killed(runs):

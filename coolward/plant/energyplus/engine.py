@@ -19,6 +19,8 @@ MODEL, WEATHER, PLAN, ERRORS = "model.epJSON", "weather.epw", "plan.json", "eplu
 """Files in the run's folder."""
 
 _WEATHER_RUN = 3  # as opposed to a design day
+_COLDEST_C, _WARMEST_C = 4.0, 25.0
+"""Bounds on a trimmed setpoint. After a minute with no flow, the model's own may be 99 °C."""
 
 
 class Supply(NamedTuple):
@@ -125,7 +127,7 @@ class _Run:
             if math.isnan(supply_c):
                 if not trim_k and math.isnan(floor_c):
                     continue
-                supply_c = exchange.get_actuator_value(state, nodes[0]) + trim_k
+                supply_c = min(max(exchange.get_actuator_value(state, nodes[0]) + trim_k, _COLDEST_C), _WARMEST_C)
             if floor_c > supply_c:
                 supply_c = floor_c
             for node in nodes:

@@ -182,7 +182,8 @@ class EnergyPlus:
         self.it_kw = sum(map(_it_kw, self._reports))
         self.cooling_kw = sum(rest) / STEP_S / 1000
         for each, report, volume_m3 in zip(self._matches, self._reports, volumes_m3, strict=True):
-            self._paces[each.zone].observe(report.room_c, volume_m3 * report.density_kg_m3, report.flow_kg_s)
+            air_kg = volume_m3 * report.density_kg_m3
+            self._paces[each.zone].observe(report.room_c, air_kg, report.flow_kg_s, report.flow_share)
             if self._is_local(each) and not self._drive.tripped[each.unit]:
                 for at, value in (each.supply, report.setpoint_c), (each.fan, 100 * report.flow_share):
                     control = self._site.controls[at]

@@ -8,7 +8,7 @@ from coolward.plant.energyplus.match import match
 from coolward.plant.energyplus.model import STEP_S, read_model
 from coolward.plant.energyplus.physics import EnergyPlus
 from coolward.plant.plant import Plant
-from coolward.plant.traces import Load, Weather, _Curve
+from coolward.plant.traces import Load, Weather, sampled_load
 from coolward.site.errors import BadInput
 from coolward.site.site import Site
 
@@ -17,7 +17,7 @@ _DAY = ((6, 0.5), (2, 0.75), (10, 1.0), (6, 0.8))
 
 
 def daily_load() -> Load:
-    return Load(_Curve.every(STEP_S, [level for hours, level in _DAY for _ in range(round(hours * 3600 / STEP_S))]))
+    return sampled_load(STEP_S, [level for hours, level in _DAY for _ in range(round(hours * 3600 / STEP_S))])
 
 
 def energyplus_plants(
