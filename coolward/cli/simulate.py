@@ -18,7 +18,7 @@ def simulate(
     site: SiteFile,
     /,
     *,
-    policy: Sequence[str] = ("site",),
+    policy: Annotated[Sequence[str], Parameter(show_default="site")] = ("site",),
     days: float = 1.0,
     world: WorldOptions = World(),
     rectifier: Literal["nameplate", "none"] = "nameplate",
@@ -33,7 +33,7 @@ def simulate(
     ----------
     policy
         site (the file's own), as-found (the plant's own control), trim-respond, pid, constant:NAME=VALUE,...,
-        full-cooling, hostile, random, bang-bang, or an ONNX file. Give several to compare them.
+        full-cooling, hostile, random, bang-bang, or an ONNX file. Give several to compare them with the first.
     days
         Simulated days; fractions work.
     rectifier
@@ -47,6 +47,7 @@ def simulate(
     """
     from coolward.controller import Safeguards
     from coolward.daemon.logs import log_nothing
+    from coolward.plant.faults import read_faults
     from coolward.site.load import load_site
     from coolward.studies.contenders import contender, listed
     from coolward.studies.simulate import Study
@@ -57,6 +58,14 @@ def simulate(
         raise BadInput("--state: keeps the journal of one run. Give one --policy.")
     for name in names:  # a mistake in the last must not wait for the first to run
         contender(loaded, name, 0)
+    faults = read_faults(world.faults, loaded) if world.faults else ()
+    notes = [
+        f"Fault {n}, a {fault.kind}, starts after the run ends."
+        for n, fault in enumerate(faults, 1)
+        if fault.start_s >= days * 86_400
+    ]
+    if world.plant != "built-in" and world.server_curve in (None, "stock"):
+        notes.append("The stock server curve overstates what cold air saves. Compare --server-curve mild and flat.")
     log_nothing()
     with written(report, "--report") as write, progress() as show:
         study = Study(loaded, world, days, show)
@@ -69,13 +78,13 @@ def simulate(
 
             options = {"rectifier": rectifier, "guard": "on" if guard else "off"} | vars(world)
             setting = ", ".join(f"{key} {value}" for key, value in options.items() if value is not None)
-            write(comparison.report(title, f"Run with {setting}.", table, traces))
+            write(comparison.report(title, " ".join([f"Run with {setting}.", *notes]), table, traces, faults))
     if json:
         runs = [{"policy": name} | figures for name, figures in scores.items()]
-        common = {"simulated": True, "site": loaded.name, "days": days, "seed": world.seed}
+        common = {"simulated": True, "site": loaded.name, "days": days, "seed": world.seed, "notes": notes}
         print_json(common | (runs[0] if len(runs) == 1 else {"runs": runs}))
     else:
-        print(title)
+        print(title, *notes, sep="\n")
         print_table(table[0], table[1:], right=range(1, len(table[0])))
 
 

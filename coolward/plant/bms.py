@@ -12,7 +12,7 @@ from coolward.site.equipment import UnitKind
 from coolward.site.points import Point
 from coolward.site.site import Site
 
-_SANE = {q.TEMPERATURE: (4.0, 45.0), q.PERCENT: (0.0, 100.0), q.PRESSURE: (0.0, 150.0)}
+SANE = {q.TEMPERATURE: (4.0, 45.0), q.PERCENT: (0.0, 100.0), q.PRESSURE: (0.0, 150.0)}
 
 USUAL = {
     Regulates.SUPPLY_TEMPERATURE: 16.0,
@@ -116,7 +116,7 @@ class Bms:
         value = raw * point.gain + point.offset
         for team in (self._teams[listener] for listener in self._listeners.get(at, ())):
             if at in (control := team.control).points:
-                least, most = _SANE[control.regulates.dimension]
+                least, most = SANE[control.regulates.dimension]
                 slack = control.tolerance
                 if (
                     not min(least, control.min, team.found) - slack

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ValidationInfo, field_validator, model_validator
 
+from coolward.plant.bms import SANE
 from coolward.site import quantities as q
 from coolward.site.errors import Mistake, suggest
 from coolward.site.names import ControlIndices, Names, UnitIndices, names_of
@@ -50,8 +51,11 @@ def _in_dimension_of_targets(text: Any, info: ValidationInfo, *, difference: boo
 
 def _setpoint(text: Any, info: ValidationInfo) -> float:
     """Unlike a faulty reading, it must be plausible."""
-    _in_dimension_of_targets(text, info)
-    return q.quantity(text, q.split(text)[1].dimension)
+    value = _in_dimension_of_targets(text, info)
+    least, most = SANE.get(dimension := q.split(text)[1].dimension, (value, value))
+    if not least <= value <= most:
+        raise Mistake(f"{text!r} is outside {least:g} to {most:g} {dimension.symbol}. Check the number and its unit.")
+    return value
 
 
 _Reading = Annotated[float, BeforeValidator(lambda text, info: _in_dimension_of_targets(text, info))]

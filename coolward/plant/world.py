@@ -46,7 +46,7 @@ class World:
             return sound
         from coolward.plant.faults import read_faults
 
-        schedule = read_faults(self.faults, site)
+        schedule = read_faults(Path(self.faults), site)
 
         def faulty() -> Plant:
             plant = sound()
@@ -62,9 +62,9 @@ class World:
         if self.seed < 0:
             raise BadInput(f"--seed: must be zero or more, not {self.seed}.")
         day = self.start_day
-        load = traces.read_load(self.load) if self.load else None
-        weather = traces.read_weather(self.weather, day) if self.weather else traces.temperate_weather(day)
-        kind, _, file = self.plant.partition(":")
+        load = traces.read_load(Path(self.load)) if self.load else None
+        weather = traces.read_weather(Path(self.weather), day) if self.weather else traces.temperate_weather(day)
+        kind, _, file = str(self.plant).partition(":")
         if kind == "energyplus" and file:
             from coolward.plant.energyplus.plant import daily_load, energyplus_plants
 

@@ -99,7 +99,7 @@ def read_sheet(path: Path, is_header: Callable[[Sequence[str]], bool], header: s
                 return sheet
             if header_line == 100:  # more than any title block
                 break
-    raise BadInput(f"{path}: has no header. Above the data, put a line with {header}.")
+    raise BadInput(f"{path}: has no header that fits. Above the data, put a line with {header}.")
 
 
 def _headings(line: str, delimiter: str) -> list[str]:

@@ -77,6 +77,8 @@ class CoolingEnv(gymnasium.Env[Vector, Vector]):  # type: ignore[misc]
         site, simulation = self.site, self._simulation
         if simulation is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
+        if np.size(action) != len(site.controls):
+            raise ValueError(f"An action has one value for each of {[control.name for control in site.controls]}.")
         shares = zip(site.controls, np.ravel(action).tolist(), strict=True)
         self._policy.setpoints = dict(enumerate(control.from_unit(share) for control, share in shares))
         self._steps += 1
