@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing
+from contextlib import aclosing
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import cast
@@ -84,7 +84,7 @@ def baseline(
 ) -> Callable[[], Awaitable[Floats]]:
     requests = []
     for batch in itertools.batched(
-        sorted(enumerate(points), key=lambda pair: pair[1].start), per_request, strict=False
+        sorted(enumerate(points), key=lambda pair: pair[1].location.start), per_request, strict=False
     ):
         start = batch[0][1].start
         parts = [
@@ -107,23 +107,24 @@ async def measure(count: int, port: int) -> list[float]:
     """Median CPU seconds of one poll by each way. The ways take turns, so that they share the machine's moods."""
     site = site_of(count, port)
     readings = Readings(site)
-    async with AsyncModbusTcpClient("127.0.0.1", port=port) as client:
-        with closing(ModbusLink(site.devices[0].url, 5.0, site.points)) as link:
+    async with AsyncModbusTcpClient("127.0.0.1", port=port) as client, aclosing(
+        ModbusLink(site.devices[0].connection.url, 5.0, [point.location for point in site.points])
+    ) as link:
 
-            async def ours() -> Floats:
-                readings.update(readings.polled[0], await link.poll(), 0.0)
-                return readings.freeze(0.0).values
+        async def ours() -> Floats:
+            readings.update(readings.polled[0], (await link.poll()).raw, 0.0)
+            return readings.freeze(0.0).values
 
-            baselines = [baseline(client, site.points, size) for size in (MOST_REGISTERS * 2 // 3, 1)]
-            for way in baselines:
-                np.testing.assert_allclose(await ours(), await way() * [point.gain for point in site.points])
-            repeats = max(1, POINTS_PER_ROUND // count)
-            taken_s: dict[Callable[[], Awaitable[Floats]], list[float]] = {way: [] for way in (ours, *baselines)}
-            for _, way in itertools.product(range(ROUNDS), taken_s):
-                start_s = time.process_time()
-                for _ in range(repeats):
-                    await way()
-                taken_s[way].append((time.process_time() - start_s) / repeats)
+        baselines = [baseline(client, site.points, size) for size in (MOST_REGISTERS * 2 // 3, 1)]
+        for way in baselines:
+            np.testing.assert_allclose(await ours(), await way() * [point.gain for point in site.points])
+        repeats = max(1, POINTS_PER_ROUND // count)
+        taken_s: dict[Callable[[], Awaitable[Floats]], list[float]] = {way: [] for way in (ours, *baselines)}
+        for _, way in itertools.product(range(ROUNDS), taken_s):
+            start_s = time.process_time()
+            for _ in range(repeats):
+                await way()
+            taken_s[way].append((time.process_time() - start_s) / repeats)
     return [statistics.median(times_s) for times_s in taken_s.values()]
 
 

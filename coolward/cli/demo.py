@@ -27,14 +27,15 @@ def demo(*, duration: Duration = None) -> int:
     from coolward.daemon.logs import log_nothing
     from coolward.daemon.service import Daemon
     from coolward.daemon.state import StateFolder
-    from coolward.plant.modbus import serve
+    from coolward.plant.servers import serve
     from coolward.site.load import load_site
+    from coolward.site.protocols.modbus import ModbusConnection
     from coolward.site.site import Mode
 
     site, duration_s = load_site(Path(__file__).parents[1] / "configs/demo.toml"), seconds("--duration", duration)
     with socket.create_server(("127.0.0.1", 0)) as free:  # never a port that real equipment could be behind
         url = f"modbus+tcp://127.0.0.1:{free.getsockname()[1]}/1"
-    site = replace(site, devices=(site.devices[0].model_copy(update={"url": url}),))
+    site = replace(site, devices=(site.devices[0].model_copy(update={"connection": ModbusConnection(url=url)}),))
     plant = World().plants(site)()
 
     async def run(state: Path) -> bool:

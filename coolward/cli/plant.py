@@ -30,7 +30,7 @@ def plant(
 
     from coolward.cli.signals import stop_on_signal
     from coolward.daemon.clock import Clock
-    from coolward.plant.modbus import serve
+    from coolward.plant.servers import serve
     from coolward.site.load import load_site
 
     loaded, duration_s = load_site(site), seconds("--duration", duration)
@@ -39,7 +39,9 @@ def plant(
     async def run(simulated: Plant) -> None:
         stop_on_signal(stop := asyncio.Event(), duration_s)
         async with serve(simulated):
-            print(f"Serving a simulated {loaded.name}:", *(device.url for device in loaded.devices), flush=True)
+            print(
+                f"Serving a simulated {loaded.name}:", *(device.connection.url for device in loaded.devices), flush=True
+            )
             await keep_time(simulated, Clock(speed), stop)
 
     with closing(world.plants(loaded)()) as simulated:

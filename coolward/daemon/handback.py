@@ -16,11 +16,11 @@ _PATIENCE = 8
 
 
 async def write(link_to: LinkTo, wire: Wire, raw: float, *, read_back: bool = True) -> None:
-    await link_to(wire).write(wire.register_, raw, read_back=read_back and wire.readable)
+    await link_to(wire).write(wire.location, raw, read_back=read_back and wire.readable)
 
 
 async def in_force(link_to: LinkTo, target: Target) -> float:
-    raw = await link_to(target.witness).read(target.witness.register_) * target.gain + target.offset
+    raw = await link_to(target.witness).read(target.witness.location) * target.gain + target.offset
     if not math.isfinite(raw):
         raise LinkError(f"{target.witness.name} holds no number")
     return raw

@@ -250,7 +250,7 @@ class Holder:
             raise LinkError("its setpoint could not be read for the hand-back record")
         for step in control.acquire:
             wire = self._wires[step.point]
-            if not wire.readable or await self._link_to(wire).read(wire.register_) != step.value:
+            if not wire.readable or await self._link_to(wire).read(wire.location) != step.value:
                 await write(self._link_to, wire, step.value)
         errors = await asyncio.gather(*(self._put(order, at, seen) for at in points), return_exceptions=True)
         if not all(errors):

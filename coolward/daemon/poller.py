@@ -6,7 +6,7 @@ import math
 import structlog
 
 from coolward.daemon.clock import Clock
-from coolward.drivers.link import Link, LinkError, open_link
+from coolward.drivers.link import LinkError, Links
 from coolward.drivers.readings import Readings
 from coolward.site.site import Site
 from coolward.site.snapshot import Snapshot
@@ -15,10 +15,10 @@ log = structlog.get_logger()
 
 
 class Poller:
-    def __init__(self, site: Site, clock: Clock) -> None:
+    def __init__(self, site: Site, clock: Clock, links: Links) -> None:
         self._site, self._clock, self._readings = site, clock, Readings(site)
-        self.links: list[Link] = [
-            open_link(device.url, device.timeout_s, [site.points[at] for at in points])
+        self._links = [
+            links.open(device.connection, device.timeout_s, [site.points[at].location for at in points])
             for device, points in zip(site.devices, self._readings.polled, strict=True)
         ]
         self._due_s = [-math.inf] * len(site.devices)
@@ -42,7 +42,8 @@ class Poller:
     async def _poll(self, at: int, time_s: float) -> None:
         name = self._site.devices[at].name
         try:
-            self._readings.update(self._readings.polled[at], await self.links[at].poll(), time_s)
+            raw, age_s = await self._links[at].poll()
+            self._readings.update(self._readings.polled[at], raw, time_s - age_s)
         except LinkError as error:
             if at not in self._down:
                 log.warning("device does not answer", device=name, error=str(error))
@@ -55,5 +56,3 @@ class Poller:
     def close(self) -> None:
         for poll in self._polls.values():
             poll.cancel()
-        for link in self.links:
-            link.close()

@@ -4,27 +4,37 @@ import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, SerializeAsAny, ValidationError, ValidationInfo, field_validator
 
 from coolward.site.controls import Control, Regulates, Step
 from coolward.site.errors import BadInput, read_text
-from coolward.site.points import Register
+from coolward.site.protocols import PROTOCOLS, protocol_of
 from coolward.site.site import Site
+from coolward.site.wire import Connection, Location
 
 _TRIES_KEPT = 6
 
 
 class Wire(BaseModel):
     name: str
-    url: str
+    connection: SerializeAsAny[Connection]
     timeout_s: float
-    register_: Register
+    location: SerializeAsAny[Location]
     readable: bool
 
+    @field_validator("connection", "location", mode="before")
+    @classmethod
+    def _of_its_protocol(cls, stored: Any, info: ValidationInfo) -> Any:
+        if not isinstance(stored, dict):
+            return stored
+        if info.field_name == "connection":
+            return PROTOCOLS[protocol_of(stored.get("url"))].model_validate(stored)
+        return info.data.get("connection", Connection).location.model_validate(stored)
+
     def is_at(self, other: Wire) -> bool:
-        return (self.url, self.register_) == (other.url, other.register_)
+        return (self.connection.identity, self.location) == (other.connection.identity, other.location)
 
 
 class Target(BaseModel):
@@ -93,7 +103,7 @@ class RecordFile:
             saved: asyncio.Future[OSError | None] = loop.create_future()
             saved.set_result(None)
             return saved
-        text = self.record.model_dump_json(indent=1) if self.record.entries else None
+        text = self.record.model_dump_json(indent=1, by_alias=True) if self.record.entries else None
         return asyncio.shield(loop.run_in_executor(self._writer, _replace, self._path, text))
 
     def close(self) -> None:
@@ -123,9 +133,12 @@ def _replace(path: Path, text: str | None) -> OSError | None:
 def wire(site: Site, at: int) -> Wire:
     point = site.points[at]
     device = site.devices[point.device]
-    register = Register(**point.model_dump(include=set(Register.model_fields)))
     return Wire(
-        name=point.name, url=device.url, timeout_s=device.timeout_s, register_=register, readable=not point.write_only
+        name=point.name,
+        connection=device.connection,
+        timeout_s=device.timeout_s,
+        location=point.location,
+        readable=not point.write_only,
     )
 
 

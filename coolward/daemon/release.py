@@ -1,6 +1,6 @@
 """An operator's release: through the daemon if there is one, and otherwise from its record."""
 
-from contextlib import closing
+from contextlib import aclosing, closing
 
 from coolward.daemon import control
 from coolward.daemon.handback import HandBack
@@ -35,8 +35,8 @@ async def _from_record(file: RecordFile, within_s: float, force: bool) -> contro
         return _report(
             False, "An interlock forbade all writes when the daemon stopped. Once it is safe, add --force.", {}
         )
-    with closing(Links()) as links:
-        hand_back = HandBack(file, lambda wire: links.to(wire.url, wire.timeout_s), force)
+    async with aclosing(Links()) as links:
+        hand_back = HandBack(file, lambda wire: links.to(wire.connection, wire.timeout_s), force)
         await hand_back.finish(within_s)
     done = not file.record.entries
     return _report(done, "Released." if done else f"{_OPEN}; run this again.", hand_back.outcomes)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, aclosing, closing, suppress
 
 import structlog
 
@@ -53,12 +53,10 @@ class Daemon:
                 mend = f"Run `coolward release --state {self._state.path}` first."
                 raise BadInput(f"{self._state.record}: an earlier run has not handed back, and shadow cannot. {mend}")
             journal = stack.enter_context(closing(Journal(self._state.journal, site, self._mode, digest(self._policy))))
-            poller = stack.enter_context(closing(Poller(site, self._clock)))
+            links = await stack.enter_async_context(aclosing(Links()))
+            poller = stack.enter_context(closing(Poller(site, self._clock, links)))
             if live:
-                links = stack.enter_context(
-                    closing(Links(zip((d.url for d in site.devices), poller.links, strict=True)))
-                )
-                self._holder = Holder(site, lambda wire: links.to(wire.url, wire.timeout_s), file)
+                self._holder = Holder(site, lambda wire: links.to(wire.connection, wire.timeout_s), file)
                 settle_s = self._clock.real_s(max(c.settle_s for c in site.controls))
                 stack.push_async_callback(self._holder.let_go, HAND_BACK_S + settle_s)
             await stack.enter_async_context(control.listen(self._state, self._obey))

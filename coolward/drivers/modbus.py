@@ -15,9 +15,8 @@ from pymodbus.exceptions import ModbusException
 from pymodbus.framer.base import FramerSocket
 from pymodbus.pdu import ModbusPdu
 
-from coolward.drivers.link import LinkError
-from coolward.site.points import Register, modbus_endpoint
-from coolward.site.snapshot import Floats
+from coolward.drivers.link import Link, LinkError, Links, Polled
+from coolward.site.protocols.modbus import ModbusConnection, Register, modbus_endpoint
 
 logging.getLogger("pymodbus").setLevel(logging.CRITICAL + 1)  # the daemon logs a failure once, and its recovery once
 
@@ -113,8 +112,8 @@ def _blocks(members: Sequence[tuple[int, Register]]) -> Iterator[_Block]:
         yield _Block(run)
 
 
-class ModbusLink:
-    """A `Link`. Requests take turns, one at a time, so a write slips in between the blocks of a poll."""
+class ModbusLink(Link):
+    """Requests take turns, one at a time, so a write slips in between the blocks of a poll."""
 
     def __init__(self, url: str, timeout_s: float, polled: Sequence[Register] = ()) -> None:
         self._host, self._port, self._unit = modbus_endpoint(url)
@@ -128,7 +127,7 @@ class ModbusLink:
         self._last_failure: LinkError | None = None
         self._last_write_failure: LinkError | None = None
 
-    async def poll(self) -> Floats:
+    async def poll(self) -> Polled:
         self._polls += 1
         if self._polls % POLLS_TO_REJOIN == 0:
             self._split.clear()
@@ -146,7 +145,7 @@ class ModbusLink:
                 if refusal.code in _MENDED_BY_SPLITTING and block.halves:
                     self._split.add(block)
                     waiting.append(block)
-        return raw
+        return Polled(raw)
 
     async def read(self, register: Register) -> float:
         async with self._turn(writing=False):
@@ -166,12 +165,15 @@ class ModbusLink:
             function, body = _WRITE_MANY, struct.pack(f">HHB{count}H", register.start, count, 2 * count, *words)
         async with self._turn(writing=True):
             if await self._exchange(function, body, f"the write to {register.address}") != body[:4]:
-                self.close()
+                self._hang_up()
                 raise LinkError(f"the device acknowledged something other than the write to {register.address}")
             if read_back and (held := await self._read_one(register)) != (sent := register.decode(words)):
                 raise LinkError(f"{register.address} holds {held:.9g} after a write of {sent:.9g}")
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         if self._client:
             self._client.close()
             self._client = None
@@ -202,7 +204,7 @@ class ModbusLink:
     async def _read(self, area: str, start: int, count: int) -> bytes:
         body = await self._exchange(_READ[area], struct.pack(">HH", start, count), f"the read of {area}:{start}")
         if len(body) != 1 + 2 * count or body[0] != 2 * count:
-            self.close()  # it may be another request's, with ours still to come
+            self._hang_up()  # it may be another request's, with ours still to come
             raise LinkError(f"the reply for {count} registers from {area}:{start} has the wrong length")
         return body[1:]
 
@@ -233,6 +235,10 @@ class ModbusLink:
             return reply.body
         code = int.from_bytes(reply.body[:1])
         if code in _GATEWAY_FAILURES:
-            self.close()  # the gateway too may pass a late reply on
+            self._hang_up()  # the gateway too may pass a late reply on
             raise _Unanswered(f"the gateway {_GATEWAY_FAILURES[code]} (unit {self._unit}, code {code})")
         raise _Refused(code, what)
+
+
+def open_link(connection: ModbusConnection, timeout_s: float, polled: Sequence[Register], links: Links) -> Link:
+    return ModbusLink(connection.url, timeout_s, polled)

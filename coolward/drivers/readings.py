@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coolward.site.formula import evaluate, points_of
-from coolward.site.points import RawType
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats, Quality, Snapshot
+from coolward.site.wire import RawType
 
 # No instrument reports a size outside these. A float read in the wrong word order often does.
 _TINIEST, _HUGEST = 1e-20, 1e20
@@ -31,7 +31,7 @@ class Readings:
         self._held_s = np.array([site.devices[point.device].updates_every_s for point in points])
         self._max_age_s = np.array([site.devices[point.device].max_age_s for point in points])
         codes = [
-            (at, np.float32(code) if point.type is RawType.FLOAT32 else code)
+            (at, np.float32(code) if point.location.type is RawType.FLOAT32 else code)
             for at, point in enumerate(points)
             for code in point.no_value_codes
             if abs(code) <= _HUGEST
@@ -40,8 +40,8 @@ class Readings:
         self._codes = np.array([code for _, code in codes], dtype=float)
         self._derived = [(point.formula, tuple(points_of(point.formula))) for point in site.derived]
 
-    def update(self, points: NDArray[np.intp] | slice, raw: Floats, time_s: float) -> None:
-        """`time_s` is when the values were asked for, so that a slow reply never looks fresher than it is."""
+    def update(self, points: NDArray[np.intp] | slice, raw: Floats, time_s: float | Floats) -> None:
+        """`time_s` is no later than the asking, so that a slow reply never looks fresher than it is."""
         self._raw[points] = raw
         self._asked_s[points] = time_s
 

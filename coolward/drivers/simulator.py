@@ -5,45 +5,57 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from coolward.drivers.link import LinkError
+from coolward.drivers.link import Link, LinkError, Masked, Polled
 from coolward.drivers.readings import Readings
 from coolward.plant.network import Fate
 from coolward.plant.plant import Plant
-from coolward.site.points import Register
 from coolward.site.snapshot import Floats, Snapshot
+from coolward.site.wire import Location
 
 
-class SimulatedLink:
+class SimulatedLink(Link):
     """No time passes in a call: a reply that would come within the device's timeout comes at once."""
 
     def __init__(self, plant: Plant, device: int) -> None:
         self._plant, self._device = plant, device
-        self._points = {point.address: at for at, point in enumerate(plant.site.points) if point.device == device}
+        self._priority: int = getattr(plant.site.devices[device].connection, "priority", 16)
+        self._points = {point.location: at for at, point in enumerate(plant.site.points) if point.device == device}
 
     def _await(self, fate: Fate) -> None:
         if fate.reply_s >= self._plant.site.devices[self._device].timeout_s:
             raise LinkError("no answer")
 
-    async def poll(self) -> Floats:
+    async def poll(self) -> Polled:
         self._await(self._plant.request(self._device))
-        return self._plant.raw[[at for at in self._points.values() if not self._plant.site.points[at].write_only]]
+        polled = [at for at in self._points.values() if not self._plant.site.points[at].write_only]
+        return Polled(self._plant.raw[polled])
 
-    async def read(self, register: Register) -> float:
+    async def read(self, location: Location) -> float:
         self._await(self._plant.request(self._device))
-        if not self._plant.readable(at := self._points[register.address]):
+        if not self._plant.readable(at := self._points[location]) or math.isnan(raw := self._plant.read(at)):
             raise LinkError("the device refused the read")
-        return float(self._plant.raw[at])
+        return raw
 
-    async def write(self, register: Register, raw: float, *, read_back: bool) -> None:
+    async def write(self, location: Location, raw: float, *, read_back: bool) -> None:
+        self._command(at := self._points[location], raw)
+        if read_back and (strongest := min(self._plant.bms.priorities.get(at) or [16])) < self._priority:
+            raise Masked(f"priority {strongest} holds it")
+        if read_back and not math.isclose(held := await self.read(location), raw, rel_tol=1e-6):
+            raise LinkError(f"it holds {held:g} after a write of {raw:g}")
+
+    async def relinquish(self, location: Location) -> bool:
+        if location.commandable:
+            self._command(self._points[location], None)
+        return location.commandable
+
+    def _command(self, at: int, raw: float | None) -> None:
         fate = self._plant.request(self._device)
-        taken = fate.arrives and self._plant.write(self._points[register.address], raw)
+        taken = fate.arrives and self._plant.write(at, raw, self._priority)
         self._await(fate)
         if not taken:
             raise LinkError("the device refused the value")
-        if read_back and not math.isclose(held := await self.read(register), raw, rel_tol=1e-6):
-            raise LinkError(f"it holds {held:g} after a write of {raw:g}")
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         pass
 
 

@@ -2,12 +2,12 @@
 
 import asyncio
 import math
-from contextlib import closing
+from contextlib import aclosing
 from dataclasses import dataclass
 
 import numpy as np
 
-from coolward.drivers.link import LinkError, open_link
+from coolward.drivers.link import LinkError, Links
 from coolward.drivers.readings import Readings
 from coolward.site.points import Point
 from coolward.site.site import Site
@@ -25,24 +25,28 @@ class Surveyed:
 
 
 async def survey(site: Site) -> list[Surveyed]:
-    readings, raw, silent = Readings(site), np.full(len(site.points), math.nan), {}
+    readings, raw = Readings(site), np.full(len(site.points), math.nan)
+    silent: dict[int, str] = {}
 
     async def poll(at: int) -> None:
         device, points = site.devices[at], readings.polled[at]
-        with closing(open_link(device.url, device.timeout_s, [site.points[point] for point in points])) as link:
-            try:
-                raw[points] = await link.poll()
-            except LinkError as error:
-                silent[at] = str(error)
+        link = links.open(device.connection, device.timeout_s, [site.points[point].location for point in points])
+        try:
+            raw[points] = (await link.poll()).raw
+        except LinkError as error:
+            silent[at] = str(error)
 
-    await asyncio.gather(*map(poll, range(len(site.devices))))
+    async with aclosing(Links()) as links:
+        await asyncio.gather(*map(poll, range(len(site.devices))))
     readings.update(slice(None), raw, 0.0)
     values, surveyed = readings.freeze(0.0).values.tolist(), []
     for point, read, value in zip(site.points, raw.tolist(), values, strict=False):
         if not point.write_only:
             problem = silent.get(point.device, _problem(point, read)) if math.isnan(value) else None
             device = site.devices[point.device].name
-            surveyed.append(Surveyed(point.name, device, point.address, read, value, point.dimension.symbol, problem))
+            surveyed.append(
+                Surveyed(point.name, device, point.location.address, read, value, point.dimension.symbol, problem)
+            )
     for derived, value in zip(site.derived, values[len(site.points) :], strict=True):
         problem = "it needs a point that has no good reading" if math.isnan(value) else None
         surveyed.append(Surveyed(derived.name, "", "derived", math.nan, value, derived.dimension.symbol, problem))

@@ -14,6 +14,8 @@ from coolward.site.site import Site
 
 SANE = {q.TEMPERATURE: (4.0, 45.0), q.PERCENT: (0.0, 100.0), q.PRESSURE: (0.0, 150.0)}
 
+OPERATOR_PRIORITY = 8
+
 USUAL = {
     Regulates.SUPPLY_TEMPERATURE: 16.0,
     Regulates.RETURN_TEMPERATURE: 26.0,
@@ -67,6 +69,7 @@ class _Team:
     spreading: list[tuple[float, int, float]] = field(default_factory=list)
     """Time, member and value."""
     remote: bool = False
+    overridden: bool = False
     asked: float = math.nan
     """The mean over `members`."""
     deaf: Sequence[float] = ()
@@ -83,6 +86,10 @@ class Bms:
         self.setpoints = [0.0] * len(site.controls)
         """In force: the mean over each control's team."""
         self.requests = [0.0] * len(site.loops)
+        self.priorities: dict[int, dict[int, float]] = {}
+        """By point, the raw value in each slot that is filled."""
+        self.defaults: dict[int, float] = {}
+        """What a point with filled slots goes back to without them."""
         self.expiries = 0
         """How many times the watchdog has taken the site back."""
         self._deadlines_s: dict[int, float] = {}
@@ -108,22 +115,38 @@ class Bms:
             if team.spreading:
                 self._spread(at)
 
-    def write(self, at: int, raw: float) -> bool:
-        """False if it is refused."""
-        point = self._site.points[at]
-        if point.area != "holding" or not point.span[0] <= raw <= point.span[1]:
+    def command(self, at: int, raw: float | None, priority: int) -> bool:
+        """Fill a slot of a point's priority array, or empty it with None. False if it is refused."""
+        point, before = self._site.points[at], self.priorities.get(at, {})
+        slots = {slot: value for slot, value in (before | {priority: raw}).items() if value is not None}
+        if not before:
+            self.defaults[at] = point.raw(self.held.item(at))
+        if raw is not None and not self._is_sane(at, raw):
             return False
+        self.priorities[at] = slots
+        if priority <= min(slots, default=priority) and (raw is not None or priority in before):
+            self.write(at, slots[min(slots)] if slots else self.defaults[at])
+        return True
+
+    def _is_sane(self, at: int, raw: float) -> bool:
+        point = self._site.points[at]
         value = raw * point.gain + point.offset
         for team in (self._teams[listener] for listener in self._listeners.get(at, ())):
             if at in (control := team.control).points:
                 least, most = SANE[control.regulates.dimension]
-                slack = control.tolerance
-                if (
-                    not min(least, control.min, team.found) - slack
-                    <= value
-                    <= max(most, control.max, team.found) + slack
-                ):
+                least, most = min(least, control.min, team.found), max(most, control.max, team.found)
+                if not least - control.tolerance <= value <= most + control.tolerance:
                     return False
+        return point.location.span[0] <= raw <= point.location.span[1]
+
+    def write(self, at: int, raw: float) -> bool:
+        """False if it is refused."""
+        point = self._site.points[at]
+        if not self._is_sane(at, raw):
+            return False
+        value = raw * point.gain + point.offset
+        for team in (self._teams[listener] for listener in self._listeners.get(at, ())):
+            if at in (control := team.control).points:
                 team.staged[at] = value = _rounded(raw, point, control)
         if (dog := self._watchdog) and at in dog.points:
             if dog.kind == "refresh" or value != self.held.item(at) or at not in self._deadlines_s:
@@ -137,6 +160,24 @@ class Bms:
 
     def override(self, at: int, value: float) -> None:
         """Set a control at the units' own panel: at once, whoever has remote control."""
+        for point in self._teams[at].control.points:
+            if self._site.points[point].location.commandable:
+                self.command(point, self._site.points[point].raw(value), OPERATOR_PRIORITY)
+        self._set(at, value)
+        self._teams[at].overridden = True
+
+    def end_override(self, at: int) -> None:
+        """The operator lets go: of a priority, or else by putting back the value found."""
+        team = self._teams[at]
+        team.overridden = False
+        if commanded := [point for point in team.control.points if point in self.priorities]:
+            team.local = team.found
+            for point in commanded:
+                self.command(point, None, OPERATOR_PRIORITY)
+        else:
+            self._set(at, team.found)
+
+    def _set(self, at: int, value: float) -> None:
         team = self._teams[at]
         team.local = team.asked = value
         team.members = dict.fromkeys(team.control.feedback, value)
@@ -173,6 +214,7 @@ class Bms:
             if len(lost) == len(control.feedback):
                 team.local = team.found
         self._rest(own)
+        self.priorities = {point: slots for point, slots in self.priorities.items() if point not in own}
         for point in own.intersection(self._watchdog.points if self._watchdog else ()):
             self.held[point] = 0.0
             self._deadlines_s.pop(point, None)
@@ -180,7 +222,7 @@ class Bms:
     def is_local(self, at: int) -> bool:
         """Neither remote control nor an operator has the control, so a plant's own controller may run it."""
         team = self._teams[at]
-        return not team.remote and math.isclose(self.setpoints[at], team.found)
+        return not (team.remote or team.overridden) and math.isclose(self.setpoints[at], team.found)
 
     def follow(self, at: int, value: float) -> None:
         """Show what a plant's own controller has set. A heartbeat freezes it, lest a move look like an override."""
@@ -188,14 +230,18 @@ class Bms:
             team = self._teams[at]
             point = self._site.points[team.control.points[0]]
             team.found = _rounded((value - point.offset) / point.gain, point, team.control)
-            self.override(at, team.found)
+            self._set(at, team.found)
 
     def _take_back(self) -> None:
         self._deadlines_s.clear()
         for at, team in enumerate(self._teams):
-            self.override(at, team.found)
-            team.remote = False
+            self._set(at, team.found)
+            team.remote = team.overridden = False
         self._rest(range(len(self.held)))
+        commanded, self.priorities = self.priorities, {}
+        for point, slots in commanded.items():  # a watchdog clears our priority, and leaves an operator's
+            if OPERATOR_PRIORITY in slots:
+                self.command(point, slots[OPERATOR_PRIORITY], OPERATOR_PRIORITY)
 
     def _rest(self, points: Container[int]) -> None:
         """Clear the remote enables and the requests among `points`."""

@@ -98,9 +98,9 @@ class Spike(SensorFault):
 
 def no_value_code(point: Point) -> float | None:
     """The raw value by which `point` says that it has none."""
-    least, most = point.span
+    least, most = point.location.span
     codes = [code for code in (*point.invalid, *reversed(point.no_value_codes)) if least <= code <= most]
-    return codes[0] if codes else None if point.whole else math.nan
+    return codes[0] if codes else None if point.location.whole else math.nan
 
 
 class NoValue(SensorFault):

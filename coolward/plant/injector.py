@@ -96,7 +96,10 @@ class Injector:
                 others = [one.fault for one in self._active if isinstance(one.fault, f.Override)]
                 standing = {at: other.value for other in others for at in other.controls}
                 for at in fault.controls:
-                    self._bms.override(at, standing.get(at, self._bms.found(at)))
+                    if at in standing:
+                        self._bms.override(at, standing[at])
+                    else:
+                        self._bms.end_override(at)
             case f.Reboot():
                 for device in fault.devices:
                     self._bms.reboot(device)

@@ -76,12 +76,24 @@ class Plant:
         """False if it is write_only, or has dropped out."""
         return not (self.site.points[point].write_only or point in self._sensors.absent)
 
-    def write(self, point: int, raw: float) -> bool:
-        """False if it is refused. The register shows it at once; any other feedback, after an `advance`."""
-        if point in self._writable and self.reachable[self.site.points[point].device] and self.bms.write(point, raw):
-            self._sensors.show_held(point)
-            return True
-        return False
+    def read(self, point: int) -> float:
+        """The raw value that a server sends."""
+        return self.raw.item(point)
+
+    def write(self, point: int, raw: float | None, priority: int = 16) -> bool:
+        """False if it is refused. The point shows it at once; any other feedback, after an `advance`.
+
+        Only a commandable point heeds `priority`, and takes None to relinquish it.
+        """
+        written = self.site.points[point]
+        if point not in self._writable or not self.reachable[written.device]:
+            return False
+        if written.location.commandable:
+            taken = self.bms.command(point, raw, priority)
+        else:
+            taken = raw is not None and self.bms.write(point, raw)
+        self._sensors.show_held(point)
+        return taken
 
     def schedule(self, faults: Iterable[Fault]) -> list[Armed]:
         """Arm faults, beside any others. Their starts count from now."""

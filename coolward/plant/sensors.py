@@ -10,9 +10,9 @@ from coolward.plant.wiring import ONE, Wiring
 from coolward.site import quantities as q
 from coolward.site.air import humidity_pct
 from coolward.site.formula import evaluate, points_of
-from coolward.site.points import RawType
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
+from coolward.site.wire import RawType
 
 _NOISE = {q.TEMPERATURE: 0.07, q.PERCENT: 0.3}  # standard deviations, in K and in points
 _METER_NOISE = 0.003  # of the first reading
@@ -53,9 +53,9 @@ class Sensors:
 
         self._offset = np.array([point.offset for point in points])
         self._counts = np.array([np.nan if point.write_only else 1 / point.gain for point in points])
-        self._least, self._most = np.array([point.span for point in points], dtype=float).T.copy()
-        self._whole = np.array([point.whole for point in points])
-        self._single = np.flatnonzero([point.type is RawType.FLOAT32 for point in points])
+        self._least, self._most = np.array([point.location.span for point in points], dtype=float).T.copy()
+        self._whole = np.array([point.location.whole for point in points])
+        self._single = np.flatnonzero([point.location.type is RawType.FLOAT32 for point in points])
         measured = np.array([any(s.kind not in _EXACT for s in wiring.mixes[at]) for at in range(len(points))])
         self._sigma = measured * np.array(
             [_NOISE.get(point.dimension, _METER_NOISE * abs(self.truth[at])) for at, point in enumerate(points)]

@@ -54,7 +54,7 @@ class Wiring:
         for interlock in site.interlocks:
             self._bind(Reading(q.PLAIN, interlock.when), {ONE: 0.0})
         for at, point in enumerate(site.points):
-            if point.area == "holding":
+            if point.location.writable:
                 self._wire(at, Kind.HELD, at)
             self.mixes.setdefault(at, {ONE: _AT_REST.get(point.dimension, 0.0)})
 

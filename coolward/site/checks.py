@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from coolward.site.errors import Mistake
-from coolward.site.points import POLLS_TO_STALE, modbus_endpoint
+from coolward.site.points import POLLS_TO_STALE
 from coolward.site.quantities import TEMPERATURE
 from coolward.site.site import Site
 
@@ -81,13 +81,13 @@ def _addresses(site: Site) -> _Found:
         for c in site.controls
         for step in c.acquire + c.commit + c.release
     ]
-    taken: dict[tuple[object, int], str] = {}
+    taken: dict[tuple[object, object], str] = {}
     for key, writer, at in writers:
         point = site.points[at]
         device = site.devices[point.device]
-        for word in range(point.start, point.start + point.width):
-            if (other := taken.setdefault((modbus_endpoint(device.url), word), writer)) != writer:
-                yield key, f"writes holding:{word} of {device.name}, as {other} does. Give each its own address."
+        for cell in point.location.cells:
+            if (other := taken.setdefault((device.connection.identity, cell), writer)) != writer:
+                yield key, f"writes {cell} of {device.name}, as {other} does. Give each its own address."
 
 
 def _ranges(site: Site) -> _Found:
@@ -100,7 +100,7 @@ def _ranges(site: Site) -> _Found:
         for sequence in "acquire", "commit", "release":
             steps = [(f"{key}.{sequence}", step.point, step.value) for step in getattr(control, sequence)]
             yield from _overflows(site, steps, exact=True)
-        for point in (site.points[at] for at in control.points if site.points[at].whole):
+        for point in (site.points[at] for at in control.points if site.points[at].location.whole):
             counts = control.resolution / abs(point.gain)
             if counts < 0.999 or abs(counts - round(counts)) > 1e-3:
                 mend = f"Make it a multiple of {abs(point.scale):g} {point.unit}."
@@ -132,9 +132,9 @@ def _sizes(site: Site) -> _Found:
 
 def _overflows(site: Site, raws: list[tuple[str, int, float]], *, exact: bool = False) -> _Found:
     for key, at, raw in raws:
-        point = site.points[at]
-        if not point.span[0] <= raw <= point.span[1] or (exact and point.whole and raw % 1):
+        name, kept = site.points[at].name, site.points[at].location
+        if not kept.span[0] <= raw <= kept.span[1] or (exact and kept.whole and raw % 1):
             yield (
                 key,
-                f"is {raw:g} raw, which the {point.type} of {point.name!r} cannot hold. Check its type and scale.",
+                f"is {raw:g} raw, which the {kept.type} of {name!r} cannot hold. Check its type and scale.",
             )

@@ -141,7 +141,7 @@ class Control(Table):
                 return earlier.get("max" if earlier.get("cools") == "up" else "min")
             case "resolution" if written is None:
                 points = [names.points[at] for at in earlier.get("points", ())]
-                return max((abs(p.gain) for p in points if isinstance(p, Point) and p.whole), default=0.0)
+                return max((abs(p.gain) for p in points if isinstance(p, Point) and p.location.whole), default=0.0)
             case "min" | "max" | "safe" | "fallback" | "as_found":
                 return q.quantity(written, dimension)
             case "max_step" | "resolution" | "deadband":

@@ -16,6 +16,7 @@ from coolward.site.names import Names, find, only
 from coolward.site.point_list import read_point_list
 from coolward.site.points import Device, Point
 from coolward.site.policy import POLICY_KINDS, Baselines
+from coolward.site.protocols import PROTOCOLS, protocol_of
 from coolward.site.simulation import Simulation
 from coolward.site.site import Mode, Site
 from coolward.site.table import Period, Table, located, read_toml
@@ -129,7 +130,8 @@ def _devices_and_points(file: Path, outline: _Outline) -> tuple[tuple[Device, ..
     for name, table in tables.items():
         own = {key: value for key, value in table.items() if key != "points"}
         with located(file, f"devices.{name}"):
-            devices.append(Device.model_validate({"poll_period": f"{outline.poll_period_s}s"} | own | {"name": name}))
+            written = {"poll_period": f"{outline.poll_period_s}s"} | own | {"name": name}
+            devices.append(Device.with_part("connection", PROTOCOLS[protocol_of(own.get("url"))], written, file.parent))
     points: dict[str, Point] = {}
     for source, key, name, table in _point_tables(file, outline.points, tables):
         with located(source, f"{key}.device"):
@@ -141,7 +143,8 @@ def _devices_and_points(file: Path, outline: _Outline) -> tuple[tuple[Device, ..
                 raise Mistake(f"makes the name {name!r} a second time. Rename one.")
             if len(points) == MOST_POINTS:
                 raise Mistake(f"takes the site past the limit of {MOST_POINTS:,} points. Split the site.")
-            points[name] = Point.model_validate(table | {"name": name, "device": device})
+            location = devices[device].connection.location
+            points[name] = Point.with_part("location", location, table | {"name": name, "device": device})
     return tuple(devices), tuple(points.values())
 
 

@@ -62,8 +62,8 @@ class Names:
     def writable(self, written: Any, dimension: q.Dimension | None) -> tuple[int, ...]:
         found = one_or_many(self.readings, written)
         for point in (self.points[reading.point] for reading in found):
-            if not isinstance(point, Point) or point.area != "holding":
-                raise Mistake(f"{point.name!r} cannot be written. Name a point in a holding register.")
+            if not isinstance(point, Point) or not point.location.writable:
+                raise Mistake(f"{point.name!r} cannot be written. Name a holding register, coil, output or value.")
         return tuple(self._of_dimension(reading.point, dimension) for reading in found)
 
     def expression(self, text: Any, dimension: q.Dimension) -> int:

@@ -5,8 +5,9 @@ import reprlib
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -25,13 +26,29 @@ class Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, written: Any) -> Any:
-        if not isinstance(written, dict):
-            raise Mistake("must be a table of keys and values.")
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in written:
-            if key not in known:
-                raise Mistake(f"is not a key here. {suggest(key, known)}", key)
+        if not isinstance(written, cls):
+            _refuse_unknown(written, _keys(cls))
         return written
+
+    @classmethod
+    def with_part(cls, key: str, part: type[Table], written: dict[str, Any], context: Any = None) -> Self:
+        """From one flat table, some of whose keys belong to the `part` that it keeps under `key`."""
+        _refuse_unknown(written, [*_keys(part), *(own for own in _keys(cls) if own != key)])
+        inner = part.model_validate({name: written[name] for name in _keys(part) if name in written}, context=context)
+        return cls.model_validate({name: written[name] for name in _keys(cls) if name in written} | {key: inner})
+
+
+@cache
+def _keys(model: type[Table]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _refuse_unknown(written: Any, known: list[str]) -> None:
+    if not isinstance(written, dict):
+        raise Mistake("must be a table of keys and values.")
+    for key in written:
+        if key not in known:
+            raise Mistake(f"is not a key here. {suggest(key, known)}", key)
 
 
 def measured(dimension: q.Dimension, **options: float) -> BeforeValidator:

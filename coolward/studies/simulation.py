@@ -30,12 +30,8 @@ class Simulation:
         site = plant.site
         self.plant, self._policy, self._start_utc_s = plant, policy, start_utc_s
         self._poller = SimulatedPoller(plant)
-        links = {point.name: SimulatedLink(plant, point.device) for point in site.points if point.area == "holding"}
-        links |= {
-            site.points[at].name: SimulatedLink(plant, site.points[at].device)
-            for c in site.controls
-            for at in c.feedback
-        }
+        devices = [SimulatedLink(plant, at) for at in range(len(site.devices))]
+        links = {point.name: devices[point.device] for point in site.points}
         holder = Holder(site, lambda wire: links[wire.name], RecordFile(None)) if live else None
         self._cycle = Cycle(site, Controller(site, live=live, safeguards=safeguards), holder, journal)
         self._proposal: Proposal | PolicyFailure | None = None

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from coolward.site.load import load_site
-from coolward.site.points import modbus_endpoint
+from coolward.site.protocols.modbus import modbus_endpoint
 from tests.daemon.processes import DEADLINE_S, coolward, copy_site, plant
 from tests.daemon.wiretap import Wiretap
 
@@ -24,10 +24,10 @@ def tapped(hall, tmp_path):
 
 
 def mbpoll(site, point):
-    host, port, unit = modbus_endpoint(site.devices[point.device].url)
-    table = {"input": "3", "holding": "4"}[point.area] + (":float" if point.type == "float32" else "")
-    order = ["-B"] if point.word_order == "big" else []
-    command = f"mbpoll -1 -q -0 -o 10 -p {port} -a {unit} -r {point.start} -t {table}".split()
+    host, port, unit = modbus_endpoint(site.devices[point.device].connection.url)
+    table = {"input": "3", "holding": "4"}[point.location.area] + (":float" if point.location.type == "float32" else "")
+    order = ["-B"] if point.location.word_order == "big" else []
+    command = f"mbpoll -1 -q -0 -o 10 -p {port} -a {unit} -r {point.location.start} -t {table}".split()
     shown = subprocess.check_output([*command, *order, host], text=True, timeout=DEADLINE_S)
     return float(shown.split("]:")[1].split()[0])
 

@@ -18,13 +18,13 @@ class _Link(SimulatedLink):
         super().__init__(bench.plant, bench.site.points[at(bench.plant, wire.name)].device)
         self._bench, self._name = bench, wire.name
 
-    async def write(self, register, raw, *, read_back):
+    async def write(self, location, raw, *, read_back):
         await asyncio.sleep(0)
         await self._bench.slow.get(self._name, asyncio.sleep)(0)
         if self._name in self._bench.refused:
             raise LinkError("refused")
         if self._name not in self._bench.ignored:
-            await super().write(register, raw, read_back=read_back)
+            await super().write(location, raw, read_back=read_back)
         self._bench.writes.append(self._name)
 
 

@@ -47,7 +47,7 @@ def released(monkeypatch):
     """`release`, once the daemon is dead."""
 
     def run(bench, force=False):
-        urls = [device.url for device in bench.site.devices]
+        urls = [device.connection for device in bench.site.devices]
         monkeypatch.setattr(Links, "to", lambda _, url, __: SimulatedLink(bench.plant, urls.index(url)))
         return bench.run(release(StateFolder(bench.record.parent), DEADLINE_S, force=force))["released"]
 

@@ -7,7 +7,7 @@ import threading
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from coolward.site.points import modbus_endpoint
+from coolward.site.protocols.modbus import modbus_endpoint
 
 _READS = {3: "holding", 4: "input"}
 _WRITE_ONE = 6
@@ -25,8 +25,8 @@ class Wiretap:
     def __init__(self, site):
         """`site` has the addresses of the plant, which serves every device on one port."""
         self._site = site
-        self._plant = modbus_endpoint(site.devices[0].url)[:2]
-        self._units = {device.name: modbus_endpoint(device.url)[2] for device in site.devices}
+        self._plant = modbus_endpoint(site.devices[0].connection.url)[:2]
+        self._units = {device.name: modbus_endpoint(device.connection.url)[2] for device in site.devices}
         self.requests = []
         self.cut = set()
         """Devices that get no request."""
@@ -48,13 +48,15 @@ class Wiretap:
     def read(self, name):
         """Straight from the plant."""
         point, unit = self._find(name)
-        function = {area: function for function, area in _READS.items()}[point.area]
-        return _value(point, self._ask(unit, struct.pack(">BHH", function, point.start, point.width))[2:])
+        function = {area: function for function, area in _READS.items()}[point.location.area]
+        return _value(
+            point, self._ask(unit, struct.pack(">BHH", function, point.location.start, point.location.width))[2:]
+        )
 
     def write(self, name, value):
         """Straight to the plant, as a person would."""
         point, unit = self._find(name)
-        request = struct.pack(">BH", _WRITE_ONE, point.start) + _bytes(point, value)
+        request = struct.pack(">BH", _WRITE_ONE, point.location.start) + _bytes(point, value)
         assert self._ask(unit, request) == request
 
     def _find(self, name):
@@ -101,8 +103,16 @@ class Wiretap:
     def _within(self, unit, area, start, count):
         """Each point in these registers, with its slice of their bytes."""
         for point, its_unit in (self._find(point.name) for point in self._site.points):
-            if (its_unit, point.area) == (unit, area) and start <= point.start <= start + count - point.width:
-                yield point, slice(2 * (point.start - start), 2 * (point.start - start + point.width))
+            if (its_unit, point.location.area) == (
+                unit,
+                area,
+            ) and start <= point.location.start <= start + count - point.location.width:
+                yield (
+                    point,
+                    slice(
+                        2 * (point.location.start - start), 2 * (point.location.start - start + point.location.width)
+                    ),
+                )
 
 
 def _send(connection, transaction, unit, body):
@@ -115,8 +125,10 @@ def _receive(connection):
 
 
 def _value(point, data):
-    return round(point.decode([*struct.unpack(f">{point.width}H", data)]) * point.gain + point.offset, 6)
+    return round(
+        point.location.decode([*struct.unpack(f">{point.location.width}H", data)]) * point.gain + point.offset, 6
+    )
 
 
 def _bytes(point, value):
-    return struct.pack(f">{point.width}H", *point.encode(point.raw(value)))
+    return struct.pack(f">{point.location.width}H", *point.location.encode(point.raw(value)))

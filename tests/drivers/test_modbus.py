@@ -4,7 +4,7 @@ import logging
 import math
 import socket
 import struct
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 
 import numpy as np
 import pytest
@@ -14,7 +14,8 @@ from pymodbus.simulator import DataType, SimData, SimDevice
 
 from coolward.drivers.link import LinkError
 from coolward.drivers.modbus import POLLS_TO_REJOIN, ModbusLink
-from coolward.site.points import RawType, Register
+from coolward.site.protocols.modbus import Register
+from coolward.site.wire import RawType
 
 SHORT_S = 0.2
 
@@ -84,7 +85,7 @@ async def linked(polled=(), script=(), timeout_s=5.0):
     device.script += script
     async with await asyncio.start_server(device.serve, "127.0.0.1", 0) as server:
         url = f"modbus+tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}/1"
-        with closing(ModbusLink(url, timeout_s, polled)) as link:
+        async with aclosing(ModbusLink(url, timeout_s, polled)) as link:
             yield device, link
 
 
@@ -93,7 +94,7 @@ async def linked(polled=(), script=(), timeout_s=5.0):
 async def test_every_type_agrees_with_pymodbus_own_server_and_codec(order):
     values = [-1234, 54321, -123456789, 3123456789, -(2**50) - 3, 2**52 + 5, 21.5, -1e-3]
     words, registers = [], []
-    for kind, value in zip(RawType, values, strict=True):
+    for kind, value in zip([*RawType][1:], values, strict=True):
         registers.append(holding(len(words), kind, order))
         words += ModbusTcpClient.convert_to_registers(value, ModbusTcpClient.DATATYPE[kind.name], order)
     data = SimData(0, values=words, datatype=DataType.REGISTERS)
@@ -101,12 +102,12 @@ async def test_every_type_agrees_with_pymodbus_own_server_and_codec(order):
     await server.serve_forever(background=True)
     url = f"modbus+tcp://127.0.0.1:{server.transport.sockets[0].getsockname()[1]}/7"
     try:
-        with closing(ModbusLink(url, 5, registers[::-1])) as link:
-            assert (await link.poll()).tolist() == values[::-1]
+        async with aclosing(ModbusLink(url, 5, registers[::-1])) as link:
+            assert (await link.poll()).raw.tolist() == values[::-1]
             assert [await link.read(register) for register in registers] == values
             for at, register in enumerate(registers):
                 await link.write(register, at + 70, read_back=True)
-            assert (await link.poll()).tolist() == list(range(77, 69, -1))
+            assert (await link.poll()).raw.tolist() == list(range(77, 69, -1))
     finally:
         await server.shutdown()
 
@@ -117,14 +118,14 @@ async def test_blocks_bridge_no_gap_mix_no_areas_and_split_no_point():
     polled = [holding(3), Register(address="input:300", type="int16"), holding(1), holding(0), *floats]
     async with linked(polled) as (device, link):
         assert not device.connections
-        assert (await link.poll())[:4].tolist() == [3, 300, 1, 0]
+        assert (await link.poll()).raw[:4].tolist() == [3, 300, 1, 0]
         assert device.requests == [(3, 0, 2), (3, 3, 1), (3, 100, 124), (3, 224, 76), (4, 300, 1)]
 
 
 @in_loop
 async def test_points_may_share_registers():
     async with linked([holding(1, "uint64"), holding(2), holding(2, "uint32", "little"), holding(5)]) as (device, link):
-        assert (await link.poll()).tolist() == [0x0001_0002_0003_0004, 2, 0x0003_0002, 5]
+        assert (await link.poll()).raw.tolist() == [0x0001_0002_0003_0004, 2, 0x0003_0002, 5]
         assert device.requests == [(3, 1, 5)]
 
 
@@ -134,7 +135,7 @@ async def test_an_unmapped_register_costs_only_its_own_point_and_is_not_searched
         del device.words[37]
         for most_requests in 13, 7:
             device.requests.clear()
-            np.testing.assert_array_equal(await link.poll(), [math.nan if at == 37 else at for at in range(64)])
+            np.testing.assert_array_equal((await link.poll()).raw, [math.nan if at == 37 else at for at in range(64)])
             assert len(device.requests) <= most_requests
 
 
@@ -142,7 +143,7 @@ async def test_an_unmapped_register_costs_only_its_own_point_and_is_not_searched
 async def test_a_device_with_a_small_buffer_is_read_in_smaller_blocks():
     async with linked([holding(start) for start in range(100)]) as (device, link):
         device.most_registers = 32
-        assert (await link.poll()).tolist() == list(range(100))
+        assert (await link.poll()).raw.tolist() == list(range(100))
 
 
 @in_loop
@@ -156,8 +157,8 @@ async def test_blocks_split_while_a_device_started_are_joined_again():
 @in_loop
 async def test_a_busy_device_costs_that_block_for_that_poll():
     async with linked([holding(0), holding(1), holding(5)], [b"\x83\x06"]) as (_, link):
-        np.testing.assert_array_equal(await link.poll(), [math.nan, math.nan, 5])
-        assert (await link.poll()).tolist() == [0, 1, 5]
+        np.testing.assert_array_equal((await link.poll()).raw, [math.nan, math.nan, 5])
+        assert (await link.poll()).raw.tolist() == [0, 1, 5]
 
 
 @pytest.mark.parametrize("code", [10, 11])
@@ -186,7 +187,7 @@ async def test_a_reply_of_the_wrong_length_is_an_error_and_nothing_is_logged(rep
     async with linked([holding(1), holding(2)], [reply]) as (_, link):
         with pytest.raises(LinkError, match="wrong length"):
             await link.poll()
-        assert (await link.poll()).tolist() == [1, 2]
+        assert (await link.poll()).raw.tolist() == [1, 2]
     assert not caplog.records
 
 
@@ -315,11 +316,11 @@ async def test_a_device_that_was_down_is_read_at_once_when_it_returns_and_nothin
     caplog.set_level(logging.INFO)
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
-        with closing(ModbusLink(f"modbus+tcp://127.0.0.1:{port.getsockname()[1]}/1", 5, [holding(4)])) as link:
+        async with aclosing(ModbusLink(f"modbus+tcp://127.0.0.1:{port.getsockname()[1]}/1", 5, [holding(4)])) as link:
             for _ in range(10):
                 with pytest.raises(LinkError, match="cannot connect"):
                     await link.poll()
             async with await asyncio.start_server(Device().serve, sock=port):
-                assert (await link.poll()).tolist() == [4]
-                link.close()
+                assert (await link.poll()).raw.tolist() == [4]
+                await link.aclose()
     assert not caplog.records

@@ -224,7 +224,7 @@ def test_a_write_that_fails_on_a_lossy_link_may_have_landed():
 
     async def outcome(value):
         try:
-            await link.write(point, value, read_back=False)
+            await link.write(point.location, value, read_back=False)
         except LinkError:
             return "failed", in_force(plant, "fan") == value
         return "taken", in_force(plant, "fan") == value

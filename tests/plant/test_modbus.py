@@ -2,7 +2,7 @@ import asyncio
 import dataclasses
 import math
 import socket
-from contextlib import asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager, closing
 
 import pytest
 from pymodbus.client import AsyncModbusTcpClient
@@ -10,9 +10,9 @@ from pymodbus.exceptions import ModbusIOException
 
 from coolward.drivers.link import LinkError
 from coolward.drivers.modbus import ModbusLink
-from coolward.plant.modbus import serve
+from coolward.plant.servers import serve
 from coolward.site.errors import BadInput
-from coolward.site.points import modbus_endpoint
+from coolward.site.protocols.modbus import ModbusConnection, modbus_endpoint
 from tests.plant.sites import SITES, at, edited, in_force, plant_of, shipped
 
 
@@ -24,7 +24,8 @@ def free_port():
 def moved(site, where):
     """With every device at one host and port, each under a unit id of its own."""
     devices = [
-        device.model_copy(update={"url": f"modbus+tcp://{where}/{unit}"}) for unit, device in enumerate(site.devices, 1)
+        device.model_copy(update={"connection": ModbusConnection(url=f"modbus+tcp://{where}/{unit}")})
+        for unit, device in enumerate(site.devices, 1)
     ]
     return dataclasses.replace(site, devices=tuple(devices))
 
@@ -45,10 +46,12 @@ def test_every_point_is_served_as_the_plant_holds_it(name):
         async with served(shipped(name)) as (plant, client):
             plant.advance(60)
             for point, raw in zip(plant.site.points, plant.raw, strict=True):
-                read = client.read_holding_registers if point.area == "holding" else client.read_input_registers
-                unit = modbus_endpoint(plant.site.devices[point.device].url)[2]
-                reply = await read(point.start, count=point.width, device_id=unit)
-                assert reply.exception_code == 2 if point.write_only else point.decode(reply.registers) == raw
+                read = (
+                    client.read_holding_registers if point.location.area == "holding" else client.read_input_registers
+                )
+                unit = modbus_endpoint(plant.site.devices[point.device].connection.url)[2]
+                reply = await read(point.location.start, count=point.location.width, device_id=unit)
+                assert reply.exception_code == 2 if point.write_only else point.location.decode(reply.registers) == raw
 
     asyncio.run(scenario())
 
@@ -80,7 +83,7 @@ def test_a_write_must_cover_a_whole_point(tmp_path):
 
     async def scenario():
         async with served(site) as (plant, client):
-            words = site.points[at(plant, "fan_setpoint")].encode(72.5)
+            words = site.points[at(plant, "fan_setpoint")].location.encode(72.5)
             assert (await client.write_register(6, words[0])).exception_code == 2
             assert not (await client.write_registers(6, words)).isError()
             assert in_force(plant, "fan") == 72.5
@@ -116,11 +119,11 @@ def test_a_slow_link_delays_a_reply_and_a_write_that_times_out_has_landed():
 def test_the_driver_meets_missing_readings_and_a_dead_link_as_it_does_in_process():
     async def scenario():
         async with served(shipped("demo")) as (plant, _):
-            points = plant.site.points
-            with closing(ModbusLink(plant.site.devices[0].url, 0.5, points)) as link:
+            points = [point.location for point in plant.site.points]
+            async with aclosing(ModbusLink(plant.site.devices[0].connection.url, 0.5, points)) as link:
                 plant.inject("dropout", points="rack_inlet_1")
                 plant.inject("no-value", points=["rack_inlet_2", "it_power"])
-                polled = await link.poll()
+                polled = (await link.poll()).raw
                 assert polled == pytest.approx(plant.raw, nan_ok=True)
                 assert math.isnan(polled[at(plant, "rack_inlet_1")])
                 dead = plant.inject("dead-link", devices="crac1")
@@ -138,7 +141,7 @@ async def serve_briefly(site):
 
 
 def test_only_loopback_is_served(monkeypatch):
-    monkeypatch.setattr("coolward.plant.modbus.ModbusTcpServer", lambda *_, **__: pytest.fail("made a server"))
+    monkeypatch.setattr("coolward.plant.servers.modbus.ModbusTcpServer", lambda *_, **__: pytest.fail("made a server"))
     with pytest.raises(BadInput, match=r"devices\.crac1\.url: crac\.invalid is not"):
         asyncio.run(serve_briefly(moved(shipped("demo"), "crac.invalid:502")))
 
@@ -146,7 +149,7 @@ def test_only_loopback_is_served(monkeypatch):
 def test_a_taken_port_is_bad_input_and_a_closed_server_frees_its_own():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         site = moved(shipped("demo"), f"127.0.0.1:{listener.getsockname()[1]}")
-        with pytest.raises(BadInput, match=r"devices\.crac1\.url: cannot listen"):
+        with pytest.raises(BadInput, match=r"devices\.crac1\.url: cannot be listened"):
             asyncio.run(serve_briefly(site))
     for _ in range(2):
         asyncio.run(serve_briefly(site))

@@ -30,9 +30,20 @@ def test_each_row_becomes_a_point_and_empty_cells_take_the_default(listed):
         "Power;Input:4;FLOAT32;0,5;MW;Little;9999 -1,5;FALSE;Total; \n"
         "start;holding:0;uint16;;;;;TRUE\n"
     )
-    assert (power.name, power.address, power.type, power.word_order) == ("meter.Power", "input:4", "float32", "little")
+    assert (power.name, power.location.address, power.location.type, power.location.word_order) == (
+        "meter.Power",
+        "input:4",
+        "float32",
+        "little",
+    )
     assert (power.gain, power.invalid, power.write_only) == (500, (9999, -1.5), False)
-    assert (start.scale, start.unit, start.word_order, start.invalid, start.write_only) == (1, "", "big", (), True)
+    assert (start.scale, start.unit, start.location.word_order, start.invalid, start.write_only) == (
+        1,
+        "",
+        "big",
+        (),
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """A plant behind real Modbus TCP servers, at the site's own point map."""
 
 import asyncio
-import ipaddress
 import math
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -13,25 +12,19 @@ from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from coolward.plant.plant import Plant
-from coolward.site.errors import BadInput
-from coolward.site.points import Point, modbus_endpoint
+from coolward.plant.servers import unservable
+from coolward.site.protocols.modbus import Register, modbus_endpoint
 
 _READ_INPUTS = 4
 _WRITE_ONE = 6
 
 
 @asynccontextmanager
-async def serve(plant: Plant) -> AsyncIterator[None]:
-    """Serve every device at its own url, on loopback only. The caller advances time. Raises `BadInput`."""
+async def serve(plant: Plant, served: list[int]) -> AsyncIterator[None]:
     site = plant.site
     ports: dict[tuple[str, int], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for at, device in enumerate(site.devices):
-        host, port, unit = modbus_endpoint(device.url)
-        if not _is_loopback(host):
-            raise BadInput(
-                f"{site.file}: devices.{device.name}.url: {host} is not this machine's loopback, and a simulated "
-                "plant is served nowhere else. Use 127.0.0.1 in a copy of the site file."
-            )
+    for at in served:
+        host, port, unit = modbus_endpoint(site.devices[at].connection.url)
         ports[host, port][unit].append(at)
     async with AsyncExitStack() as servers:
         for (host, port), units in ports.items():
@@ -39,19 +32,8 @@ async def serve(plant: Plant) -> AsyncIterator[None]:
             server = ModbusTcpServer(devices, address=(host, port), ignore_missing_devices=True)
             servers.push_async_callback(server.shutdown)
             if not await server.listen():
-                name = site.devices[next(iter(units.values()))[0]].name
-                raise BadInput(
-                    f"{site.file}: devices.{name}.url: cannot listen on port {port} of {host}. "
-                    "Stop whatever is using it, or choose another port."
-                )
+                raise unservable(plant, next(iter(units.values()))[0])
         yield
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class _Device:
@@ -61,9 +43,13 @@ class _Device:
         self._plant = plant
         self._owners: dict[str, dict[int, int]] = {"holding": {}, "input": {}}
         """The point that each register belongs to."""
-        for at, point in enumerate(plant.site.points):
-            if point.device in devices:
-                self._owners[point.area] |= dict.fromkeys(range(point.start, point.start + point.width), at)
+        self._registers = {
+            at: point.location
+            for at, point in enumerate(plant.site.points)
+            if point.device in devices and isinstance(point.location, Register)
+        }
+        for at, point in self._registers.items():
+            self._owners[point.area] |= dict.fromkeys(range(point.start, point.start + point.width), at)
 
     def simulated(self, unit: int) -> SimDevice:
         holding, inputs = (
@@ -84,8 +70,8 @@ class _Device:
         if function == _WRITE_ONE and written is None:  # its echo is fetched like a read, and repeats what was sent
             return None
         owners = self._owners["input" if function == _READ_INPUTS else "holding"]
-        points = {at: self._plant.site.points[at] for at in map(owners.__getitem__, range(address, address + count))}
-        arrives, reply_s = self._plant.request(points[owners[address]].device)
+        points = {at: self._registers[at] for at in map(owners.__getitem__, range(address, address + count))}
+        arrives, reply_s = self._plant.request(self._plant.site.points[owners[address]].device)
         refusal = None
         if arrives:
             refusal = self._read(points, first, registers) if written is None else self._write(points, address, written)
@@ -95,14 +81,14 @@ class _Device:
             await asyncio.sleep(reply_s)
         return refusal
 
-    def _read(self, points: dict[int, Point], first: int, registers: list[int]) -> ExcCodes | None:
+    def _read(self, points: dict[int, Register], first: int, registers: list[int]) -> ExcCodes | None:
         for at, point in points.items():
             if not self._plant.readable(at):
                 return ExcCodes.ILLEGAL_ADDRESS
-            registers[point.start - first : point.start - first + point.width] = point.encode(self._plant.raw.item(at))
+            registers[point.start - first : point.start - first + point.width] = point.encode(self._plant.read(at))
         return None
 
-    def _write(self, points: dict[int, Point], address: int, words: list[int] | list[bool]) -> ExcCodes | None:
+    def _write(self, points: dict[int, Register], address: int, words: list[int] | list[bool]) -> ExcCodes | None:
         if any(point.start < address or point.start + point.width > address + len(words) for point in points.values()):
             return ExcCodes.ILLEGAL_ADDRESS
         for at, point in points.items():

@@ -1,0 +1,38 @@
+"""Files and passwords that a device's keys refer to. A site file never holds a password itself."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ValidationInfo, model_validator
+
+from coolward.site.errors import BadInput, Mistake, read_text
+from coolward.site.table import Table
+
+
+def _in_full(path: Path, info: ValidationInfo) -> Path:
+    return (info.context / path if isinstance(info.context, Path) else path).absolute()
+
+
+File = Annotated[Path, AfterValidator(_in_full)]
+"""Written relative to the site file."""
+
+
+class Secret(Table):
+    file: File | None = None
+    env: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_not_the_password_itself(cls, written: Any) -> Any:
+        if not isinstance(written, dict) or sum(written.get(key) is not None for key in ("file", "env")) != 1:
+            raise Mistake('must say where the password is kept, as { file = "PATH" } or { env = "VARIABLE" }.')
+        return written
+
+    def read(self) -> str:
+        """Raises `BadInput`."""
+        if self.file:
+            return read_text(self.file, most_mb=1).rstrip("\r\n")
+        if not (value := os.environ.get(self.env or "")):
+            raise BadInput(f"The environment has no {self.env}, which should hold a password. Set it.")
+        return value
