@@ -60,7 +60,7 @@ def simulate(
         contender(loaded, name, 0)
     faults = read_faults(world.faults, loaded) if world.faults else ()
     notes = [
-        f"Fault {n}, a {fault.kind}, starts after the run ends."
+        f"Fault {n} ({fault.kind}) starts after the run ends."
         for n, fault in enumerate(faults, 1)
         if fault.start_s >= days * 86_400
     ]
