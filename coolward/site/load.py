@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 from coolward.site.checks import check
 from coolward.site.controls import Control, Heartbeat, Interlock
 from coolward.site.equipment import Facility, Loop, Unit, Zone
-from coolward.site.errors import Mistake, suggest
+from coolward.site.errors import BadInput, Mistake, suggest
 from coolward.site.formula import Derived
 from coolward.site.names import Names, find, only
 from coolward.site.point_list import read_point_list
@@ -27,6 +27,12 @@ MOST_TABLES = 1_000
 
 type _Tables = dict[str, Any]
 
+_AFTER_A_DRAFT = {
+    "zones": "the rooms to keep cool and their limits",
+    "units": "the units that cool them",
+    "controls": "the setpoints that may move",
+}
+
 
 class _Outline(Table):
     """The top of the file. Its tables are checked later, once the names that they use are known."""
@@ -38,10 +44,10 @@ class _Outline(Table):
     devices: _Tables = Field(min_length=1)
     points: _Tables = {}
     derived: dict[str, str] = Field({}, max_length=MOST_POINTS)
-    zones: _Tables = Field(min_length=1)
-    units: _Tables
+    zones: _Tables = {}
+    units: _Tables = {}
     loops: _Tables = {}
-    controls: _Tables = Field(min_length=1)
+    controls: _Tables = {}
     interlocks: list[Any] = []
     heartbeat: _Tables | None = None
     facility: _Tables = {}
@@ -59,9 +65,21 @@ class _Outline(Table):
 
 def load_site(file: Path) -> Site:
     """Raises `BadInput` with the file, the key and the mend."""
+    site = load_draft(file)
+    if not site.zones:
+        to_add = "; ".join(f"[{key}], {what}" for key, what in _AFTER_A_DRAFT.items())
+        raise BadInput(f"{file}: is a draft, which only `check` can use. Still to add: {to_add}.")
+    return site
+
+
+def load_draft(file: Path) -> Site:
+    """As `load_site`, but zones, units and controls may all be absent."""
     written = read_toml(file)
     with located(file):
         outline = _Outline.model_validate(written)
+        absent = [key for key in _AFTER_A_DRAFT if not getattr(outline, key)]
+        if 0 < len(absent) < len(_AFTER_A_DRAFT):
+            raise Mistake(f"is missing. Add {_AFTER_A_DRAFT[absent[0]]}.", absent[0])
     devices, points = _devices_and_points(file, outline)
     tables = {
         kind: _stamped(file, f"{kind}s", getattr(outline, f"{kind}s"), MOST_TABLES)
@@ -156,7 +174,8 @@ def _point_tables(file: Path, points: _Tables, devices: _Tables) -> Iterator[tup
         key = f"devices.{device}.points"
         match table.get("points", {}):
             case str(path):
-                own = [(file.parent / path, *row) for row in read_point_list(file.parent / path)]
+                location = PROTOCOLS[protocol_of(table["url"])].location
+                own = [(file.parent / path, *row) for row in read_point_list(file.parent / path, location)]
             case dict(inline):
                 own = [(file, f"{key}.{name}", name, point) for name, point in _stamped(file, key, inline).items()]
             case _:

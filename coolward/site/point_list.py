@@ -5,42 +5,54 @@ from typing import Any
 
 from coolward.site.errors import suggest
 from coolward.site.spreadsheet import Sheet, read_sheet
-
-_REQUIRED = ("name", "address", "type")
-_KEYS = ("address", "type", "scale", "unit", "word_order", "invalid", "write_only")
-_COLUMNS = ("name", *_KEYS, "description")
+from coolward.site.wire import Location
 
 
-def read_point_list(path: Path) -> list[tuple[str, str, dict[str, Any]]]:
+def point_keys(location: type[Location]) -> list[str]:
+    """Those that a row can give a point of this protocol."""
+    own = [field.alias or name for name, field in location.model_fields.items()]
+    return [*own, "scale", "unit", "invalid", "write_only"]
+
+
+def read_point_list(path: Path, location: type[Location]) -> list[tuple[str, str, dict[str, Any]]]:
     """Place (such as "line 3"), name and table of each point. Raises `BadInput`."""
+    keys = point_keys(location)
+    known = ["name", *keys, "description"]
+    required = ["name", "address"]
     # Two known columns mark the header, so that a misspelt third gets a suggestion.
-    sheet = read_sheet(
-        path, lambda row: len({*row} & {*_COLUMNS}) > 1, "the columns name, address and type", most_mb=10
-    )
+    sheet = read_sheet(path, lambda row: len({*row} & {*known}) > 1, "the columns name and address", most_mb=10)
     for column in sheet.columns:
-        if column and column not in _COLUMNS:
-            raise sheet.error(sheet.header_line, f"{column!r} is not a column here. {suggest(column, _COLUMNS)}")
-    for column in _REQUIRED:
+        if column and column not in known:
+            raise sheet.error(sheet.header_line, f"{column!r} is not a column here. {suggest(column, known)}")
+    for column in required:
         if column not in sheet.columns:
             raise sheet.error(sheet.header_line, f"has no column {column!r}. Add it.")
     points = []
     for line, cells in sheet.records:
-        for column in _REQUIRED:
+        for column in required:
             if not cells[column]:
                 raise sheet.error(line, f"{column}: is empty. Fill it in, or remove the row.")
-        table = {column: _value(sheet, line, column, text) for column in _KEYS if (text := cells.get(column))}
-        if "int" in table["type"] and any(code % 1 for code in table.get("invalid", ())):
-            raise sheet.error(line, f"invalid: {cells['invalid']!r} is not whole. Separate codes with spaces.")
-        points.append((f"line {line}", cells["name"], table))
+        points.append((f"line {line}", cells["name"], point_table(sheet, line, cells, location)))
     return points
 
 
-def _value(sheet: Sheet, line: int, column: str, text: str) -> Any:
-    match column:
-        case "scale":
-            return sheet.number(line, column, text)
-        case "invalid":
-            return [sheet.number(line, column, code) for code in text.split()]
-        case "unit":  # mW is not MW
-            return text
-    return text.lower()
+def point_table(sheet: Sheet, line: int, cells: dict[str, str], location: type[Location]) -> dict[str, Any]:
+    """The keys that a row fills in. Raises `BadInput`."""
+    table: dict[str, Any] = {}
+    for key in point_keys(location):
+        if not (text := cells.get(key)):
+            continue
+        match key:
+            case "scale":
+                table[key] = sheet.number(line, key, text)
+            case "invalid":
+                table[key] = [sheet.number(line, key, code) for code in text.split()]
+            case "address" if location.__module__.endswith(("modbus", "bacnet")):
+                table[key] = text.lower()
+            case "type" | "word_order" | "write_only":
+                table[key] = text.lower()
+            case _:  # mW is not MW, and node names, topics and JSON fields keep their case too
+                table[key] = text
+    if "int" in table.get("type", "") and any(code % 1 for code in table.get("invalid", ())):
+        raise sheet.error(line, f"invalid: {cells['invalid']!r} is not whole. Separate codes with spaces.")
+    return table
