@@ -59,15 +59,23 @@ class HandBack:
                 step for step in entry.release if step not in needed and any(t.ours for t in entry.targets.values())
             ]
             if not any(step in waiting for step in steps) and await self._run(name, steps) and done:
-                del entries[name]
+                others = [wire for other in entries.values() if other is not entry for wire in other.claims]
+                if None not in [await self._relinquish(name, wire) for wire in entry.claims if wire not in others]:
+                    del entries[name]
         self._tried.update(names)
         self._attempts += 1
         await self.file.save()
 
     async def _restore(self, name: str, entry: Entry, *, adding_only: bool = False) -> bool:
-        """Whether every point is verified as found, or is a person's."""
+        """Whether every point is relinquished, verified as found, or a person's."""
         self.outcomes[name], entry.kept = "restored", False
-        targets = [*entry.targets.values()]
+        targets = [target for target in entry.targets.values() if not (adding_only and target.cools_more)]
+        freed = await asyncio.gather(*(self._relinquish(name, target.wire) for target in targets))
+        if any(freed) and not await self._run(name, entry.commit, read_back=False):
+            freed[freed.index(True)] = None
+        if freed and all(freed):
+            self.outcomes[name] = "relinquished"
+        targets = [target for target, is_free in zip(targets, freed, strict=True) if is_free is False]
         due = await asyncio.gather(*(self._is_due(name, entry, target, adding_only) for target in targets))
         moved = [target for target, is_due in zip(targets, due, strict=True) if is_due]
         if moved:
@@ -83,7 +91,15 @@ class HandBack:
             due += await asyncio.gather(*(self._is_due(name, entry, target, adding_only) for target in moved))
         if (late := any(due[len(targets) :])) and self.outcomes[name] == "restored":
             self.outcomes[name] = "not restored: the equipment does not show the value yet"
-        return not (late or None in due or entry.kept)
+        return not (late or None in due or None in freed or entry.kept)
+
+    async def _relinquish(self, name: str, wire: Wire) -> bool | None:
+        """Whether the point has priorities. None if we cannot tell, or ours may still be there."""
+        try:
+            return await self.link_to(wire).relinquish(wire.location)
+        except LinkError as error:
+            self.outcomes[name] = f"not restored: {error}"
+            return None
 
     async def _is_due(self, name: str, entry: Entry, target: Target, adding_only: bool) -> bool | None:
         """Whether the found value has to be written. None if we cannot tell."""

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Coroutine, Hashable
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -10,7 +11,7 @@ import structlog
 from coolward.daemon import record
 from coolward.daemon.handback import HandBack, LinkTo, in_force, write
 from coolward.daemon.record import Entry, RecordFile, Target
-from coolward.drivers.link import LinkError
+from coolward.drivers.link import LinkError, Masked
 from coolward.site.decision import Decision, State, Write, WriteResult
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats, Snapshot
@@ -42,6 +43,8 @@ class Holder:
         self._state: State | None = None
         self._hot_zones: tuple[int, ...] | None = None
         self._overridden: tuple[int, ...] = ()
+        self._beneath: set[int] = set()
+        """Overridden controls under which a priority of ours may still lie."""
         self._synced: set[str] = set()
         """The points whose found value is on disk."""
         self._pulses = dict.fromkeys(self._beats, 0)
@@ -71,6 +74,7 @@ class Holder:
             self.file.save()
         if decision.overridden != self._overridden:
             self._overridden = decision.overridden
+            self._beneath = {*decision.overridden}
             for target in (target for at in decision.overridden for target in self._targets(at)):
                 target.settle()
             self.file.save()
@@ -83,6 +87,8 @@ class Holder:
         if not self._synced:
             self._start("take over", self._take_over())
         self._write_all(decision, stored)
+        for at in [*self._beneath]:
+            self._start(("give way", at), self._give_way(at))
         if self._synced:
             for point in self._beats:
                 self._start(("beat", point), self._pulse(point, decision.time_s))
@@ -188,6 +194,14 @@ class Holder:
             entries.setdefault(name, new).targets.setdefault(target.wire.name, target)
         entries[name].kept = False
 
+    async def _give_way(self, control: int) -> None:
+        """S7. The units of a team that still follow us keep their cooling."""
+        with suppress(LinkError):  # the next poll tries again
+            for target in self._targets(control):
+                if target.ours and abs(await in_force(self._link_to, target) - target.ours[-1]) > target.tolerance:
+                    await self._link_to(target.wire).relinquish(target.wire.location)
+            self._beneath.discard(control)
+
     def _stop_easing(self) -> None:
         """What an earlier decision would take away no longer stands."""
         self._cancel(*(("ease", at) for at in range(len(self._site.controls))))
@@ -206,7 +220,8 @@ class Holder:
             await self._prepare(order, was, stored)
             await self._send(order, seen)
         except (LinkError, OSError) as error:
-            self._results.append(WriteResult(order.control, order.value, str(error) or "the disk is too slow"))
+            why = str(error) or "the disk is too slow"
+            self._results.append(WriteResult(order.control, order.value, why, isinstance(error, Masked)))
             return False
         self._results.append(WriteResult(order.control, order.value))
         return True

@@ -56,6 +56,11 @@ class Target(BaseModel):
         """Whether a write may show only later."""
         return self.witness != self.wire
 
+    @property
+    def cools_more(self) -> bool:
+        """Whether our latest write does, than what was found."""
+        return bool(self.ours and self.cools * (self.ours[-1] - self.found) > 0)
+
     def note(self, raw: float) -> None:
         """Before it is written. The first of `ours` may be what the point still holds, so that one is never dropped."""
         ours = self.ours or []
@@ -70,6 +75,8 @@ class Entry(BaseModel):
     targets: dict[str, Target] = {}
     commit: list[tuple[Wire, float]] = []
     release: list[tuple[Wire, float]] = []
+    claims: list[Wire] = []
+    """The other points that we write while it is open, where a priority of ours could outlive us."""
     hot: bool = False
     """A zone that it serves is in `protect` (H3)."""
     kept: bool = False
@@ -148,7 +155,10 @@ def entry(site: Site, control: Control) -> Entry:
     def steps(sequence: tuple[Step, ...]) -> list[tuple[Wire, float]]:
         return [(wire(site, step.point), step.value) for step in sequence]
 
-    return Entry(commit=steps(control.commit), release=steps(control.release))
+    claimed = [step.point for step in control.acquire + control.commit + control.release]
+    claimed += site.heartbeat.points if site.heartbeat else ()
+    claims = [wire(site, at) for at in dict.fromkeys(claimed)]
+    return Entry(commit=steps(control.commit), release=steps(control.release), claims=claims)
 
 
 def target(site: Site, control: Control, place: int) -> Target:

@@ -141,8 +141,9 @@ class Ledger:
             )
         elif self._out_of_touch(at, inputs):
             account = replace(account, excused_until_s=time_s + follow_s(site, control))
-        if any(result.control == at and result.error for result in inputs.results):
-            account = replace(account, failed=True)
+        for result in inputs.results:
+            if result.control == at and result.error:
+                account = replace(account, failed=True, overridden=account.overridden or result.masked)
         if account.owed_since_s < math.inf:
             paid = not control.sign * (account.commanded - account.in_force) > control.tolerance
             if paid or time_s - account.owed_since_s > follow_s(site, control) + site.dwell_s:  # then try it again

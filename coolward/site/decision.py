@@ -25,6 +25,8 @@ class WriteResult:
     value: float
     error: str | None = None
     """None if the device took the write and read it back."""
+    masked: bool = False
+    """A stronger priority holds the point, which is an override (S7)."""
 
 
 class Action(StrEnum):

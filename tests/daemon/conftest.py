@@ -1,34 +1,33 @@
+import shutil
 from contextlib import ExitStack
 
 import pytest
 
 from coolward.site.load import load_site
-from tests.daemon.processes import copy_site, plant
-from tests.daemon.rig import CONTROL_PERIOD_S, FOUND, Rig
-from tests.daemon.wiretap import Wiretap
+from tests.daemon.rig import CONTROL_PERIOD_S, Rig
+from tests.plant.sites import CONFIGS
+from tests.site.site_files import save
+from tests.wired import Tap, demo_over
 
-_URL = 'url = "modbus+tcp://127.0.0.1:15020/{}"\nstale_after = "2s"'
-_EDITS = [
-    ('poll_period = "5s"', 'poll_period = "0.25s"'),
-    ('control_period = "60s"', f'control_period = "{CONTROL_PERIOD_S}s"'),
-    ('timeout = "60s"', 'timeout = "24h"'),  # so that whatever is restored, the daemon restored
-    ('url = "modbus+tcp://127.0.0.1:15020/1"', f"{_URL.format(1)}\n[devices.racks]\n{_URL.format(2)}"),
-    *((f'rack_inlet_{n}    = {{ device = "crac1"', f'rack_inlet_{n} = {{ device = "racks"') for n in (1, 2)),
-]
-
-
-@pytest.fixture(scope="session")
-def hall(tmp_path_factory):
-    """The demo's, with its inlet sensors on a device of their own."""
-    with plant(site := copy_site(tmp_path_factory.mktemp("plant"), "demo", *_EDITS)):
-        yield load_site(site)
+MIXED = {"crac1": "bacnet", "racks": "mqtt", "meters": "opcua", "bms": "modbus"}
 
 
 @pytest.fixture
-def rig(hall, tmp_path):
-    tap = Wiretap(hall)
-    for point, value in FOUND.items():
-        tap.write(point, value)
+def protocol():
+    return "modbus"
+
+
+@pytest.fixture
+def rig(protocol, tmp_path):
+    """The demo's hall, with its inlet sensors on a device of their own."""
+    tables = demo_over(tmp_path, **MIXED if protocol == "mixed" else {"crac1": protocol, "racks": protocol})
+    tables |= {"poll_period": "0.25s", "control_period": f"{CONTROL_PERIOD_S}s"}
+    tables["heartbeat"]["timeout"] = "24h"  # so that whatever is restored, the daemon restored
+    tables["controls"]["fan"]["as_found"] = "90 %"
+    for device in tables["devices"].values():
+        device |= {"stale_after": "2s", "timeout": "0.5s"}
+    shutil.copy(CONFIGS / "demo-policy.onnx", tmp_path)
     with ExitStack() as stack:
-        yield (rig := Rig(copy_site(tmp_path, "demo", *_EDITS, port=stack.enter_context(tap.serving())), tap, stack))
+        tap = stack.enter_context(Tap(load_site(site := save(tmp_path, tables))).serving())
+        yield (rig := Rig(site, tap, stack))
     assert all({"event", "level", "timestamp"} <= line.keys() for line in rig.log())

@@ -1,4 +1,4 @@
-"""The daemon as a process, the plant as another, and a wiretap between. Only `conftest.py` picks the protocol."""
+"""The daemon as a process of its own, against a tapped plant. Only `conftest.py` knows the protocol."""
 
 import json
 import os
@@ -38,14 +38,17 @@ class Rig:
     def setpoints(self):
         return {point: self.tap.read(point) for point in FOUND}
 
+    def handed_back(self):
+        return self.setpoints() == FOUND and not self.tap.priorities()
+
     def written(self, point):
-        return [request.values[point] for request in self.tap.requests if request.writes and point in request.values]
+        return [request.value for request in self.tap.requests if request.writes and request.point == point]
 
     def pass_polls(self, count):
         """Of the cooling unit."""
 
         def polls():
-            return sum("supply_air" in request.values for request in self.tap.requests)
+            return sum(request.point == "supply_air" for request in self.tap.requests)
 
         wanted = polls() + count
         until(lambda: polls() >= wanted)

@@ -3,7 +3,7 @@
 import json
 import socket
 from functools import partial
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 import pytest
 
@@ -11,10 +11,13 @@ from coolward.site.decision import State
 from tests import onnx_models
 from tests.daemon.processes import DEADLINE_S, coolward, until
 from tests.daemon.rig import CONTROL_PERIOD_S, FOUND, FULL_COOLING
+from tests.wired import WRITABLE
 
 LEAST_COOLING = [1, -1]
+over_each_protocol = pytest.mark.parametrize("protocol", [*WRITABLE, "mixed"])
 
 
+@over_each_protocol
 def test_m1_shadow_sends_no_write_of_any_kind(rig):
     rig.start("shadow")
     until(lambda: any(decision.writes for _, decision in rig.cycles()))
@@ -25,6 +28,7 @@ def test_m1_shadow_sends_no_write_of_any_kind(rig):
     assert {request.writes for request in rig.tap.requests} == {False}
 
 
+@over_each_protocol
 def test_live_writes_keep_to_bounds_and_steps_and_are_in_the_journal(rig):
     onnx_models.constant(rig.policy, [-9, -9])  # far too cold, and far too slow
     rig.start()
@@ -34,7 +38,7 @@ def test_live_writes_keep_to_bounds_and_steps_and_are_in_the_journal(rig):
     supplies, fans = rig.written("supply_setpoint"), rig.written("fan_setpoint")
     assert min(supplies) == 14
     assert all(40 <= fan <= 100 and before - fan <= 5 for before, fan in pairwise([90, *fans]))
-    assert {*(point for request in rig.tap.requests if request.writes for point in request.values)} == {
+    assert {request.point for request in rig.tap.requests if request.writes} == {
         *FOUND,
         "watchdog",
     }
@@ -44,12 +48,9 @@ def test_live_writes_keep_to_bounds_and_steps_and_are_in_the_journal(rig):
     assert any(line.get("commanded", {}).get("fan") == fans[0] and line["reason"] for line in rig.log())
 
 
-@pytest.mark.parametrize(
-    ("model", "why"),
-    [(onnx_models.nan_when_negative, "NaN"), (partial(onnx_models.slow, only_when_negative=True), "no answer")],
-    ids=["nan", "late"],
-)
-def test_a_bad_policy_gives_pid_within_one_control_period(rig, model, why):
+@pytest.mark.parametrize(("protocol", "why"), [("modbus", "no answer"), *((p, "NaN") for p in (*WRITABLE, "mixed"))])
+def test_a_bad_policy_gives_pid_within_one_control_period(rig, why):
+    model = onnx_models.nan_when_negative if why == "NaN" else partial(onnx_models.slow, only_when_negative=True)
     model(rig.policy, LEAST_COOLING)
     rig.start_and_ease()
     rig.tap.forged["outdoor_air"] = -5
@@ -66,23 +67,26 @@ def test_a_bad_policy_gives_pid_within_one_control_period(rig, model, why):
     assert rig.stop() == 0
 
 
+@over_each_protocol
 def test_a_hot_inlet_gives_full_cooling_within_two_polls(rig):
     rig.start_and_ease()
     rig.tap.forged["rack_inlet_1"] = 35
     until(lambda: rig.setpoints() == FULL_COOLING)
-    hot_polls, written = 0, {}
-    for request in rig.tap.requests:
-        hot_polls += request.values.get("rack_inlet_1") == 35
-        written |= request.values if request.writes else {}
+    polls, written = 0, {}
+    for request in dropwhile(lambda request: request != (False, "rack_inlet_1", 35), rig.tap.requests):
+        polls += request.point == "supply_air"
+        written |= {request.point: request.value} if request.writes else {}
         if FULL_COOLING.items() <= written.items():
             break
-    assert 1 <= hot_polls <= 2
+    assert written
+    assert polls <= 2
 
 
+@over_each_protocol
 def test_h5_a_dead_link_stops_the_heartbeat_and_control_returns_with_it(rig):
     rig.start_and_ease()
     rig.tap.cut.add("racks")
-    until(lambda: rig.setpoints() == FOUND)
+    until(rig.handed_back)
     beats = len(rig.written("watchdog"))
     rig.pass_polls(4)
     assert len(rig.written("watchdog")) == beats > 0
@@ -92,17 +96,19 @@ def test_h5_a_dead_link_stops_the_heartbeat_and_control_returns_with_it(rig):
     assert events == ["device does not answer", "device answers again"]
 
 
+@over_each_protocol
 def test_sigterm_restores_the_found_setpoints_though_a_write_is_refused_at_first(rig):
     rig.start_and_ease()
     rig.tap.refused.add("supply_setpoint")
     rig.daemon.terminate()
-    until(lambda: 16 in rig.written("supply_setpoint") and rig.tap.read("fan_setpoint") == 90)
+    until(lambda: {16, None} & {*rig.written("supply_setpoint")} and rig.tap.read("fan_setpoint") == 90)
     rig.tap.refused.clear()
     assert rig.daemon.wait(DEADLINE_S) == 0
-    assert rig.setpoints() == FOUND
+    assert rig.handed_back()
     assert not (rig.state / "handback.json").exists()
 
 
+@over_each_protocol
 def test_release_after_sigkill_restores_them_with_no_site_file(rig):
     rig.start_and_ease()
     rig.daemon.kill()
@@ -113,10 +119,11 @@ def test_release_after_sigkill_restores_them_with_no_site_file(rig):
     rig.site.unlink()
     assert rig.setpoints() != FOUND
     assert coolward("release", "--state", rig.state).returncode == 0
-    assert rig.setpoints() == FOUND == {point: rig.written(point)[-1] for point in FOUND}
+    assert rig.handed_back()
 
 
-def test_ack_takes_back_a_control_and_release_ends_all_writes(rig):
+@pytest.mark.parametrize(("protocol", "outcome"), [("modbus", "restored"), ("bacnet", "relinquished")])
+def test_ack_takes_back_a_control_and_release_ends_all_writes(rig, outcome):
     onnx_models.constant(rig.policy, [-0.5, 1])
     rig.start()
     until(lambda: rig.setpoints() == {"supply_setpoint": 16.5, "fan_setpoint": 100})
@@ -125,11 +132,14 @@ def test_ack_takes_back_a_control_and_release_ends_all_writes(rig):
     rig.decision(lambda decision: decision.overridden)
     rig.pass_polls(4)
     assert rig.tap.read("fan_setpoint") == 77
+    rig.tap.write("fan_setpoint", None)
+    rig.pass_polls(4)
+    assert rig.tap.read("fan_setpoint") in (77, 90)  # no priority of ours lay beneath
     assert coolward("ack", "--state", rig.state).returncode == 0
     until(lambda: rig.tap.read("fan_setpoint") == 100)
 
     released = coolward("release", "--state", rig.state, "--json")
-    assert json.loads(released.stdout)["outcomes"] == {"supply": "restored", "fan": "restored"}
+    assert json.loads(released.stdout)["outcomes"] == dict.fromkeys(["supply", "fan"], outcome)
     assert (released.returncode, rig.setpoints()) == (0, FOUND)
     rig.tap.requests.clear()
     rig.pass_polls(4)
@@ -167,3 +177,21 @@ def test_h5_systemd_is_fed_even_while_the_site_is_released(rig, tmp_path):
             assert status.startswith("STATUS=live, released")
         rig.daemon.terminate()
         until(lambda: systemd.recv(4096) == b"STOPPING=1")
+
+
+@pytest.mark.parametrize("protocol", ["bacnet"])
+def test_s7_a_priority_that_was_there_before_us_is_an_override(rig):
+    rig.tap.write("fan_setpoint", 90)
+    onnx_models.constant(rig.policy, LEAST_COOLING)
+    rig.start()
+    rig.decision(lambda decision: decision.overridden == (1,))
+    until(lambda: rig.written("fan_setpoint") == [85, None])
+
+
+@pytest.mark.parametrize("protocol", ["bacnet"])
+def test_h3_priorities_are_relinquished_though_a_zone_is_hot(rig):
+    rig.tap.forged["rack_inlet_1"] = 35
+    rig.start()
+    until(lambda: rig.setpoints() == FULL_COOLING)
+    assert rig.stop() == 0
+    assert rig.handed_back()
