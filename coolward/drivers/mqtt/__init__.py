@@ -107,7 +107,7 @@ class MqttLink(Link):
     def _hear(self, message: MQTTMessage) -> None:
         now_s, wall_s = monotonic(), time()
         for latest in self._topics.get(message.topic, {}).values():
-            latest.take(message.payload, retained=message.retain, now_s=now_s, wall_s=wall_s)
+            latest.take(bytes(message.payload), retained=message.retain, now_s=now_s, wall_s=wall_s)
 
     def _refuse(self, topic: str) -> None:
         for latest in self._topics[topic].values():

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import pairwise
 from typing import Any, cast
 
 from paho.mqtt.client import topic_matches_sub
@@ -180,7 +181,7 @@ async def _deliver(packets: dict[str, bytes], subscribers: list[_Subscriber], de
 def _clash(paths: list[str]) -> bool:
     """Whether one is another, or lies within it."""
     ordered = sorted(f"{path}." for path in paths)
-    return any(map(str.startswith, ordered[1:], ordered))
+    return any(later.startswith(earlier) for earlier, later in pairwise(ordered))
 
 
 def _put(document: dict[str, Any], path: str, value: float | None) -> None:
