@@ -22,10 +22,11 @@ from pymodbus.client import AsyncModbusTcpClient
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
-from coolward.drivers.modbus import MOST_REGISTERS, ModbusLink
+from coolward.drivers.link import Links
+from coolward.drivers.modbus.blocks import MOST_REGISTERS
 from coolward.drivers.readings import Readings
 from coolward.site.load import load_site
-from coolward.site.points import Point
+from coolward.site.protocols.modbus import Register
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 
@@ -80,11 +81,11 @@ def site_of(count: int, port: int) -> Site:
 
 
 def baseline(
-    client: AsyncModbusTcpClient, points: Sequence[Point], per_request: int
+    client: AsyncModbusTcpClient, points: Sequence[Register], per_request: int
 ) -> Callable[[], Awaitable[Floats]]:
     requests = []
     for batch in itertools.batched(
-        sorted(enumerate(points), key=lambda pair: pair[1].location.start), per_request, strict=False
+        sorted(enumerate(points), key=lambda pair: pair[1].start), per_request, strict=False
     ):
         start = batch[0][1].start
         parts = [
@@ -107,15 +108,15 @@ async def measure(count: int, port: int) -> list[float]:
     """Median CPU seconds of one poll by each way. The ways take turns, so that they share the machine's moods."""
     site = site_of(count, port)
     readings = Readings(site)
-    async with AsyncModbusTcpClient("127.0.0.1", port=port) as client, aclosing(
-        ModbusLink(site.devices[0].connection.url, 5.0, [point.location for point in site.points])
-    ) as link:
+    async with AsyncModbusTcpClient("127.0.0.1", port=port) as client, aclosing(Links()) as links:
+        registers = [cast(Register, point.location) for point in site.points]
+        link = links.open(site.devices[0].connection, 5.0, registers)
 
         async def ours() -> Floats:
             readings.update(readings.polled[0], (await link.poll()).raw, 0.0)
             return readings.freeze(0.0).values
 
-        baselines = [baseline(client, site.points, size) for size in (MOST_REGISTERS * 2 // 3, 1)]
+        baselines = [baseline(client, registers, size) for size in (MOST_REGISTERS * 2 // 3, 1)]
         for way in baselines:
             np.testing.assert_allclose(await ours(), await way() * [point.gain for point in site.points])
         repeats = max(1, POINTS_PER_ROUND // count)

@@ -12,9 +12,9 @@ from pymodbus.client import ModbusTcpClient
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
-from coolward.drivers.link import LinkError
-from coolward.drivers.modbus import POLLS_TO_REJOIN, ModbusLink
-from coolward.site.protocols.modbus import Register
+from coolward.drivers.link import LinkError, Links
+from coolward.drivers.modbus.unit import POLLS_TO_REJOIN
+from coolward.site.protocols.modbus import ModbusConnection, Register
 from coolward.site.wire import RawType
 
 SHORT_S = 0.2
@@ -80,12 +80,18 @@ class Device:
 
 
 @asynccontextmanager
+async def opened(url, timeout_s=5.0, polled=(), **keys):
+    async with aclosing(Links()) as links:
+        yield links.open(ModbusConnection(url=url, **keys), timeout_s, polled)
+
+
+@asynccontextmanager
 async def linked(polled=(), script=(), timeout_s=5.0):
     device = Device()
     device.script += script
     async with await asyncio.start_server(device.serve, "127.0.0.1", 0) as server:
         url = f"modbus+tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}/1"
-        async with aclosing(ModbusLink(url, timeout_s, polled)) as link:
+        async with opened(url, timeout_s, polled) as link:
             yield device, link
 
 
@@ -102,7 +108,7 @@ async def test_every_type_agrees_with_pymodbus_own_server_and_codec(order):
     await server.serve_forever(background=True)
     url = f"modbus+tcp://127.0.0.1:{server.transport.sockets[0].getsockname()[1]}/7"
     try:
-        async with aclosing(ModbusLink(url, 5, registers[::-1])) as link:
+        async with opened(url, 5, registers[::-1]) as link:
             assert (await link.poll()).raw.tolist() == values[::-1]
             assert [await link.read(register) for register in registers] == values
             for at, register in enumerate(registers):
@@ -274,6 +280,9 @@ async def test_read_back_compares_with_what_the_register_can_hold():
         (holding(0), math.nan),
         (holding(0, "float32"), 1e40),
         (Register(address="input:0", type="uint16"), 1),
+        (Register(address="discrete:0"), 1),
+        (Register(address="holding:0.3"), 1),
+        (Register(address="coil:0"), 2),
     ],
 )
 @in_loop
@@ -316,11 +325,14 @@ async def test_a_device_that_was_down_is_read_at_once_when_it_returns_and_nothin
     caplog.set_level(logging.INFO)
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
-        async with aclosing(ModbusLink(f"modbus+tcp://127.0.0.1:{port.getsockname()[1]}/1", 5, [holding(4)])) as link:
+        async with aclosing(Links()) as links:
+            link = links.open(
+                ModbusConnection(url=f"modbus+tcp://127.0.0.1:{port.getsockname()[1]}/1"), 5, [holding(4)]
+            )
             for _ in range(10):
                 with pytest.raises(LinkError, match="cannot connect"):
                     await link.poll()
             async with await asyncio.start_server(Device().serve, sock=port):
                 assert (await link.poll()).raw.tolist() == [4]
-                await link.aclose()
+                await links.aclose()
     assert not caplog.records

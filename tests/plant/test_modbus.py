@@ -2,17 +2,17 @@ import asyncio
 import dataclasses
 import math
 import socket
-from contextlib import aclosing, asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing
 
 import pytest
 from pymodbus.client import AsyncModbusTcpClient
 from pymodbus.exceptions import ModbusIOException
 
 from coolward.drivers.link import LinkError
-from coolward.drivers.modbus import ModbusLink
 from coolward.plant.servers import serve
 from coolward.site.errors import BadInput
 from coolward.site.protocols.modbus import ModbusConnection, modbus_endpoint
+from tests.drivers.test_modbus import opened
 from tests.plant.sites import SITES, at, edited, in_force, plant_of, shipped
 
 
@@ -120,7 +120,7 @@ def test_the_driver_meets_missing_readings_and_a_dead_link_as_it_does_in_process
     async def scenario():
         async with served(shipped("demo")) as (plant, _):
             points = [point.location for point in plant.site.points]
-            async with aclosing(ModbusLink(plant.site.devices[0].connection.url, 0.5, points)) as link:
+            async with opened(plant.site.devices[0].connection.url, 0.5, points) as link:
                 plant.inject("dropout", points="rack_inlet_1")
                 plant.inject("no-value", points=["rack_inlet_2", "it_power"])
                 polled = (await link.poll()).raw
@@ -141,15 +141,17 @@ async def serve_briefly(site):
 
 
 def test_only_loopback_is_served(monkeypatch):
-    monkeypatch.setattr("coolward.plant.servers.modbus.ModbusTcpServer", lambda *_, **__: pytest.fail("made a server"))
+    monkeypatch.setattr("coolward.plant.servers.modbus._listener", lambda *_, **__: pytest.fail("made a server"))
     with pytest.raises(BadInput, match=r"devices\.crac1\.url: crac\.invalid is not"):
         asyncio.run(serve_briefly(moved(shipped("demo"), "crac.invalid:502")))
 
 
-def test_a_taken_port_is_bad_input_and_a_closed_server_frees_its_own():
+def test_a_taken_port_is_bad_input_and_a_closed_server_frees_its_own(caplog, capfd):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         site = moved(shipped("demo"), f"127.0.0.1:{listener.getsockname()[1]}")
         with pytest.raises(BadInput, match=r"devices\.crac1\.url: cannot be listened"):
             asyncio.run(serve_briefly(site))
     for _ in range(2):
         asyncio.run(serve_briefly(site))
+    assert not caplog.records
+    assert capfd.readouterr() == ("", "")
