@@ -1,11 +1,20 @@
 """`check`."""
 
-from typing import Annotated, Any
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from coolward.cli.options import Json, SiteFile
 from coolward.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from coolward.drivers.survey import Surveyed
+    from coolward.site.site import Site
+
+_MOST_NAMED = 5
 
 
 def check(
@@ -15,41 +24,75 @@ def check(
     offline: Annotated[bool, Parameter(help="Only validate the files.")] = False,
     json: Json = False,
 ) -> int:
-    """Validate a site file, and read every point once. Never writes."""
+    """Validate a site file, read every point, and name likely mistakes. Never writes."""
     import asyncio
 
     from coolward.drivers.survey import survey
-    from coolward.policies.policy import open_policy
-    from coolward.site.load import load_site
-    from coolward.site.policy import OnnxSpec
+    from coolward.site.load import load_draft
 
-    loaded, notes = load_site(site), []
-    if isinstance(loaded.policy, OnnxSpec) and not loaded.policy.file.exists():
-        notes.append(f"The policy {loaded.policy.file} is not there yet. `run` and `simulate` need it.")
-    else:
-        open_policy(loaded, loaded.policy)
-    if loaded.heartbeat is None:
-        notes.append("There is no [heartbeat], so the site can run in shadow but not live.")
+    loaded = load_draft(site)
+    missing = [f"[{table}]" for table in ("zones", "units", "controls") if not getattr(loaded, table)]
+    notes = [f"It cannot run yet. Still to add: {', '.join(missing)}."] if missing else _notes(loaded)
     points = [] if offline else asyncio.run(survey(loaded))
-    bad = [point for point in points if point.problem]
+    failed = any(point.fails for point in points)
 
     if json:
-        report: dict[str, Any] = {"site": loaded.name, "passed": not bad, "notes": notes, "points": points}
-        print_json(report)
-        return int(bool(bad))
+        print_json(
+            {"site": loaded.name, "draft": bool(missing), "passed": not failed, "notes": notes, "points": points}
+        )
+        return int(failed)
     counts = {"point": loaded.points, "device": loaded.devices, "zone": loaded.zones, "control": loaded.controls}
-    print(f"{site} is valid:", ", ".join(f"{len(of)} {what}{'s' * (len(of) != 1)}" for what, of in counts.items()))
-    for note in notes:
-        print(note)
+    counted = ", ".join(f"{len(of)} {what}{'s' * (len(of) != 1)}" for what, of in counts.items())
+    print(f"{site} is {'a draft' if missing else 'valid'}: {counted}", *notes, sep="\n")
     if points:
-        rows = [
-            (p.name, p.device, p.address, _number(p.raw, 10), _number(p.value, 6), p.unit, p.problem or "good")
-            for p in points
-        ]
-        print_table(("point", "device", "address", "raw", "value", "unit", "quality"), rows, right=(3, 4))
-        print(f"{len(bad)} of {len(points)} points have no good reading." if bad else "Every point has a good reading.")
-    return int(bool(bad))
+        headers = "point", "device", "address", "raw", "reads", "taken as", "verdict"
+        print_table(headers, map(_row, points), right=(3,))
+        _print_problems(points)
+    return int(failed)
 
 
-def _number(value: float, digits: int) -> str:
-    return f"{value:.{digits}g}".replace("nan", "")
+def _notes(site: Site) -> list[str]:
+    from coolward.policies.policy import open_policy
+    from coolward.site.policy import OnnxSpec
+
+    notes = []
+    if isinstance(site.policy, OnnxSpec) and not site.policy.file.exists():
+        notes.append(f"The policy {site.policy.file} is not there yet. `run` and `simulate` need it.")
+    else:
+        open_policy(site, site.policy)
+    if site.heartbeat is None:
+        notes.append("There is no [heartbeat], so the site can run in shadow but not live.")
+    return notes
+
+
+def _row(point: Surveyed) -> tuple[str, ...]:
+    reads, taken_as = _shown(point.reading, point.reading_unit), _shown(point.value, point.unit)
+    return point.name, point.device, point.address, _shown(point.raw, digits=10), reads, taken_as, point.verdict
+
+
+def _print_problems(points: Sequence[Surveyed]) -> None:
+    """Last, where they stay on the screen, with those that fail at the very end. Points with one problem share it."""
+    alike = defaultdict(list)
+    for point in points:
+        if point.problem:
+            mends = tuple(cause.mend for cause in point.causes)
+            problem = point.problem.replace(point.address, "")
+            alike[point.fails, point.used, point.verdict, problem, point.likely, mends].append(point)
+    for first, *others in sorted(alike.values(), key=lambda group: group[0].fails):
+        reads = f" reads {_shown(first.reading, first.reading_unit)}" * (not math.isnan(first.reading))
+        unused = " (not used)" * (not first.used)
+        print(f"\n{'FAIL' if first.fails else 'note'} {first.name}{unused}{reads}: {first.problem}")
+        for cause in first.causes:
+            then = f", and it reads {_shown(cause.value, first.unit)}" * (not math.isnan(cause.value))
+            print(f"  {'Likely' if first.likely else 'Possibly'} {cause.mistake}: {cause.mend}{then}.")
+        if others:
+            names = ", ".join(point.name for point in others[:_MOST_NAMED])
+            print(f"  The same for {len(others)} more: {names}{', ...' * (len(others) > _MOST_NAMED)}")
+    if failed := sum(point.fails for point in points):
+        print(f"\n{failed} of {len(points)} points failed.")
+    else:
+        print("\nEvery point that the site uses has a plausible reading.")
+
+
+def _shown(value: float, unit: str = "", digits: int = 6) -> str:
+    return "" if math.isnan(value) else f"{value:.{digits}g} {unit}".rstrip()
