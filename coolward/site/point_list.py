@@ -4,14 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from coolward.site.errors import suggest
+from coolward.site.protocols import PROTOCOLS
 from coolward.site.spreadsheet import Sheet, read_sheet
 from coolward.site.wire import Location
+
+_ANY_CASE = (PROTOCOLS["modbus"].location, PROTOCOLS["bacnet"].location)
 
 
 def point_keys(location: type[Location]) -> list[str]:
     """Those that a row can give a point of this protocol."""
     own = [field.alias or name for name, field in location.model_fields.items()]
-    return [*own, "scale", "unit", "invalid", "write_only"]
+    return list(dict.fromkeys([*own, "scale", "unit", "invalid", "write_only"]))
 
 
 def read_point_list(path: Path, location: type[Location]) -> list[tuple[str, str, dict[str, Any]]]:
@@ -47,7 +50,7 @@ def point_table(sheet: Sheet, line: int, cells: dict[str, str], location: type[L
                 table[key] = sheet.number(line, key, text)
             case "invalid":
                 table[key] = [sheet.number(line, key, code) for code in text.split()]
-            case "address" if location.__module__.endswith(("modbus", "bacnet")):
+            case "address" if location in _ANY_CASE:
                 table[key] = text.lower()
             case "type" | "word_order" | "write_only":
                 table[key] = text.lower()

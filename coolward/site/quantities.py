@@ -32,6 +32,8 @@ _SPELLINGS = {
         "%": "rh %rh",
         "TR": "rt ton tons",
         "kW": "kw",
+        "kWh": "kwh",
+        "ppm": "ppm",
     }.items()
     for written in spellings.split()
 }

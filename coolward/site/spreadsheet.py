@@ -1,16 +1,21 @@
-"""CSV files as people and spreadsheets save them."""
+"""CSV files and workbooks, as people and spreadsheets save them."""
 
 import csv
 import io
 import math
 import re
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from coolward.site.errors import BadInput, read_text
+from coolward.site.errors import BadInput, read_text, suggest
+
+WORKBOOKS = (".xlsx", ".xlsm", ".ods")
+_MOST_TITLE_LINES = 100
+_MOST_CELLS = 2_000_000
 
 # A number by its decimal mark. The other mark, a space or an apostrophe may group the thousands.
 _NUMBERS = {
@@ -97,16 +102,68 @@ def read_sheet(path: Path, is_header: Callable[[Sequence[str]], bool], header: s
                 if not rows:
                     raise sheet.error(header_line, "has no rows below it. Add at least one.")
                 return sheet
-            if header_line == 100:  # more than any title block
+            if header_line == _MOST_TITLE_LINES:
                 break
     raise BadInput(f"{path}: has no header that fits. Above the data, put a line with {header}.")
+
+
+def read_workbook(
+    path: Path, is_header: Callable[[Sequence[str]], bool], header: str, worksheet: str | None, *, most_mb: int
+) -> Sheet:
+    """As `read_sheet`, from the worksheet of that name or the only one that has such a table."""
+    found = {}
+    for name, rows in _worksheets(path, most_mb).items():
+        for at, (line, cells) in enumerate(rows[:_MOST_TITLE_LINES]):
+            if is_header(columns := list(map(_heading, cells))) and rows[at + 1 :]:
+                found[name] = Sheet(path, ",", line, columns, rows[at + 1 :])
+                break
+    if not found:
+        raise BadInput(f"{path}: has no header that fits. Above the data, put a row with {header}.")
+    if worksheet is None and len(found) > 1:
+        raise BadInput(f"{path}: has a table in each of {', '.join(map(repr, found))}. Choose one with --sheet.")
+    if (name := worksheet or next(iter(found))) not in found:
+        raise BadInput(f"{path}: has no table in a worksheet {name!r}. {suggest(name, found)}")
+    return found[name]
+
+
+def _worksheets(path: Path, most_mb: int) -> dict[str, list[tuple[int, list[str]]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    found = {}
+    try:
+        with zipfile.ZipFile(path) as packed:
+            if sum(part.file_size for part in packed.infolist()) > 10 * most_mb * 1_000_000:
+                raise BadInput(f"{path}: unpacks to more than the limit of {10 * most_mb} MB. Save the table alone.")
+        with CalamineWorkbook.from_path(path) as book:
+            for name in book.sheet_names:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                if sheet.end and (sheet.end[0] + 1) * (sheet.end[1] + 1) > _MOST_CELLS:
+                    raise BadInput(f"{path}: {name!r} spans more than {_MOST_CELLS:,} cells. Save the table alone.")
+                rows = (list(map(_cell, row)) for row in sheet.to_python(skip_empty_area=False))
+                found[name] = [(line, cells) for line, cells in enumerate(rows, 1) if any(cells)]
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror or error}.") from None
+    except (zipfile.BadZipFile, CalamineError) as error:
+        raise BadInput(f"{path}: is not a workbook: {error}. Save it again as .xlsx, with no password.") from None
+    return found
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value).strip()
+    text = repr(value).removesuffix(".0")
+    return f"{text}0" if len(_meanings(text)) > 1 and "." in text else text  # 1.125 is not 1,125 here
 
 
 def _headings(line: str, delimiter: str) -> list[str]:
     with suppress(csv.Error):
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        return [re.sub(r"[\s-]+", "_", cell.strip().casefold()) for cell in cells]
+        return list(map(_heading, cells))
     return []
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().casefold())
 
 
 def _rows(path: Path, lines: Iterator[str], delimiter: str, header_line: int) -> Iterator[tuple[int, list[str]]]:

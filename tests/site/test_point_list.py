@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from coolward.site.errors import BadInput
-from coolward.site.load import load_site
+from coolward.site.load import load_draft, load_site
 
 DEMO = Path(__file__).parents[2] / "configs/demo.toml"
 
@@ -50,7 +50,7 @@ def test_each_row_becomes_a_point_and_empty_cells_take_the_default(listed):
     ("text", "message"),
     [
         ("name,adress,type\na,input:0,int16\n", "line 1: 'adress' is not a column here. Did you mean 'address'"),
-        ("name,address\na,input:0\n", "line 1: has no column 'type'"),
+        ("name,address\na,input:0\n", "line 2.type: is missing"),
         ("name,address,type\n,input:0,int16\n", "line 2: name: is empty"),
         ("name,address,type,scale\na,input:0,int16,1\nTotal,,,1\n", "line 3: address: is empty"),
         ("name,address,type\na,40001,int16\n", "line 2.address: '40001' is not an address"),
@@ -61,3 +61,18 @@ def test_each_row_becomes_a_point_and_empty_cells_take_the_default(listed):
 def test_a_mistake_is_refused_with_file_and_line(listed, text, message):
     with pytest.raises(BadInput, match=f"meter.csv: {message}"):
         listed(text)
+
+
+@pytest.mark.parametrize(
+    ("url", "written", "address"),
+    [
+        ("bacnet://127.0.0.1/7", "Analog-Input:3", "analog-input:3"),
+        ("opc.tcp://127.0.0.1:4840", "nsu=urn:Hall;s=Supply", "nsu=urn:Hall;s=Supply"),
+        ("mqtt://127.0.0.1", "Hall/Supply", "Hall/Supply"),
+    ],
+)
+def test_a_list_serves_every_protocol_and_keeps_case_where_it_matters(tmp_path, url, written, address):
+    (tmp_path / "list.csv").write_text(f"name,address,unit\nair,{written},degC\n")
+    security = 'security = "none"' * url.startswith("opc")
+    (tmp_path / "site.toml").write_text(f'name = "a"\n[devices.a]\nurl = "{url}"\npoints = "list.csv"\n{security}')
+    assert [point.location.address for point in load_draft(tmp_path / "site.toml").points] == [address]

@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+from coolward.cli import app
+from coolward.site.drafting.shipped import FOLDER
+from coolward.site.errors import BadInput
+from coolward.site.load import load_site
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def command(*arguments):
+        assert app([*arguments, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    monkeypatch.chdir(tmp_path)
+    return command
+
+
+@pytest.mark.parametrize("template", sorted(file.stem for file in FOLDER.glob("*.toml")))
+def test_a_template_comes_with_all_that_it_needs(run, tmp_path, template):
+    files = run("init", "--template", template, "--out", "site.toml")["files"]
+    assert sorted(files) == sorted(file.name for file in tmp_path.iterdir())
+    assert load_site(tmp_path / "site.toml").digest == load_site(FOLDER / f"{template}.toml").digest
+    assert ("demo-policy.onnx" in files) == ("demo-policy.onnx" in (tmp_path / "site.toml").read_text())
+
+
+@pytest.mark.parametrize("mine", ["site.toml", "gpu-cdu.csv"])
+def test_nothing_is_written_if_a_file_is_in_the_way(run, tmp_path, mine):
+    (tmp_path / mine).write_text("mine")
+    with pytest.raises(BadInput, match=f"{mine} is there already"):
+        run("init", "--template", "gpu", "--out", "site.toml")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {mine: "mine"}
+
+
+def test_init_reports_each_row_and_check_takes_its_draft(run, tmp_path):
+    (tmp_path / "list.csv").write_text("Point,Register,Type,Units\nReturn air,30002,S16,°C\nModel,30003,text\n")
+    report = run("init", "--points", "list.csv", "--first-register", "40001", "--out", "site.toml")
+    assert [(p["name"], p["address"], p["suggested_role"]) for p in report["points"]] == [
+        ("device1.Return_air", "input:1", "return_temperature")
+    ]
+    assert [each["name"] for each in report["left_out"]] == ["Model"]
+    assert run("check", "site.toml", "--offline")["passed"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("init --out a.toml", "Give either --template"),
+        ("init --template gpus --out a.toml", "Did you mean 'gpu'"),
+        ("init --template gpu --out nowhere/a.toml", "cannot be written"),
+        ("init --points none.xlsx --out a.toml", "none.xlsx: cannot be read"),
+        ("discover modbus+tcp://127.0.0.1/1 --out a.toml", "Use `init --points FILE`"),
+        ("discover bacnet://127.0.0.1/1 --key timout=5s --out a.toml", "Did you mean 'timeout'"),
+        ("discover bacnet://127.0.0.1/1 --key timeout --out a.toml", "--key: must be"),
+    ],
+)
+def test_a_mistake_gets_a_mend_and_leaves_no_file(run, tmp_path, command, message):
+    with pytest.raises(BadInput, match=message):
+        run(*command.split())
+    assert not [*tmp_path.iterdir()]
