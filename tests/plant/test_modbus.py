@@ -1,6 +1,8 @@
 import asyncio
 import dataclasses
 import math
+import re
+import shutil
 import socket
 from contextlib import asynccontextmanager, closing
 
@@ -12,7 +14,7 @@ from coolward.drivers.link import LinkError
 from coolward.plant.servers import serve
 from coolward.site.errors import BadInput
 from coolward.site.protocols.modbus import ModbusConnection, modbus_endpoint
-from tests.drivers.test_modbus import opened
+from tests.drivers.test_modbus import in_loop, opened
 from tests.plant.sites import SITES, at, edited, in_force, plant_of, shipped
 
 
@@ -21,10 +23,10 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def moved(site, where):
+def moved(site, where, scheme="tcp"):
     """With every device at one host and port, each under a unit id of its own."""
     devices = [
-        device.model_copy(update={"connection": ModbusConnection(url=f"modbus+tcp://{where}/{unit}")})
+        device.model_copy(update={"connection": ModbusConnection(url=f"modbus+{scheme}://{where}/{unit}")})
         for unit, device in enumerate(site.devices, 1)
     ]
     return dataclasses.replace(site, devices=tuple(devices))
@@ -155,3 +157,74 @@ def test_a_taken_port_is_bad_input_and_a_closed_server_frees_its_own(caplog, cap
         asyncio.run(serve_briefly(site))
     assert not caplog.records
     assert capfd.readouterr() == ("", "")
+
+
+FLAGS = {"a": "coil:0", "b": "coil:1", "c": "discrete:9", "d": "input:90.0", "e": "input:90.9"}
+
+
+def plant_on(scheme, folder):
+    """The demo, with some bits."""
+    flags = "".join(f'{name} = {{ device = "crac1", address = "{address}" }}\n' for name, address in FLAGS.items())
+    site = edited(folder, "demo", ("[points]\n", f"[points]\n{flags}"), ('"holding:2", type = "uint16"', '"coil:5"'))
+    return plant_of(moved(site, folder / "bus" if scheme == "rtu" else f"127.0.0.1:{free_port()}", scheme))
+
+
+@pytest.mark.parametrize("scheme", ["rtu", "rtu+tcp"])
+@in_loop
+async def test_the_driver_reads_and_writes_the_plant_over_rtu_and_outlasts_a_slow_link(scheme, tmp_path):
+    plant = plant_on(scheme, tmp_path)
+    points = [point.location for point in plant.site.points]
+    async with serve(plant), opened(plant.site.devices[0].connection.url, 0.3, points) as link:
+        await link.write(points[at(plant, "supply_setpoint")], 190, read_back=True)
+        assert in_force(plant, "supply") == 19
+        slow = plant.inject("slow-link", devices="crac1", delay="0.4s")
+        with pytest.raises(LinkError, match="no answer"):
+            await link.poll()
+        plant.end(slow)
+        assert (await link.poll()).raw == pytest.approx(plant.raw)
+    assert not (tmp_path / "bus").is_symlink()
+
+
+@pytest.mark.skipif(not shutil.which("mbpoll"), reason="needs mbpoll")
+@pytest.mark.parametrize("scheme", ["tcp", "rtu"])
+@in_loop
+async def test_mbpoll_reads_and_writes_the_plant(scheme, tmp_path):
+    plant = plant_on(scheme, tmp_path)
+    place, port, _ = modbus_endpoint(plant.site.devices[0].connection.url)
+
+    async def mbpoll(options, *written):
+        line = ["-p", str(port)] if port else ["-P", "none"]
+        command = "mbpoll", "-m", scheme, *line, "-0", "-1", *options.split(), place, *written
+        output, _ = await (await asyncio.create_subprocess_exec(*command, stdout=-1)).communicate()
+        return [int(value) for value in re.findall(rb"^\[\d+\]:\s+(\d+)", output, re.MULTILINE)]
+
+    async with serve(plant):
+        await mbpoll("-t 4 -r 0", "200", "80")
+        assert plant.bms.setpoints == [20, 80]
+        assert await mbpoll("-t 4 -r 0 -c 2") == [200, 80]
+        inputs = {point.location.address: raw for point, raw in zip(plant.site.points, plant.raw, strict=True)}
+        assert await mbpoll("-t 3 -r 0 -c 3") == [inputs[f"input:{n}"] for n in range(3)]
+        plant.raw[[at(plant, name) for name in FLAGS]] = 1
+        assert await mbpoll("-t 0 -r 0 -c 2") == [1, 1]
+        assert await mbpoll("-t 1 -r 9") == [1]
+        assert await mbpoll("-t 3 -r 90") == [0x0201]
+        for bit in 1, 0:
+            await mbpoll("-t 0 -r 5", str(bit))
+            assert await mbpoll("-t 0 -r 5") == [bit]
+
+
+@pytest.mark.parametrize("kind", ["file", "dangling link", "device"])
+def test_a_serial_path_that_exists_or_is_under_dev_is_not_touched(kind, tmp_path, monkeypatch):
+    path = tmp_path / "bus"
+    if kind == "file":
+        path.write_text("mine")
+    elif kind == "dangling link":
+        path.symlink_to(tmp_path / "unplugged")
+    else:
+        path.symlink_to("/dev")
+        path /= "ttyNone"
+        monkeypatch.setattr("os.openpty", lambda: pytest.fail("made a terminal"))
+    before = (tmp_path / "bus").lstat()
+    with pytest.raises(BadInput, match="under /dev" if kind == "device" else "File exists"):
+        asyncio.run(serve_briefly(moved(shipped("demo"), path, "rtu")))
+    assert (tmp_path / "bus").lstat()[:7] == before[:7]

@@ -57,7 +57,8 @@ class Bus:
 
     def answered(self, unit: int) -> None:
         if not self._live:  # the line itself was down, so the others deserve a fresh start
-            self._silent.clear()
+            for silence in self._silent.values():
+                silence.misses = 0
         self._silent.pop(unit, None)
         self._live.add(unit)
 
