@@ -77,7 +77,7 @@ class BacnetLink(Link):
         raw: list[float] = []
         for request in self._plans[apdu_bytes]:
             answers = await self._device.read(request)
-            readings = map(reading_of, answers[::2], answers[1::2])
+            readings = map(reading_of, answers[::2], answers[1::2], strict=True)
             raw += [math.nan if isinstance(reading, str) else reading for reading in readings]
         return Polled(np.array(raw))
 

@@ -87,17 +87,18 @@ class _Port(asyncio.DatagramProtocol):
         self._transport.abort()
 
     def datagram_received(self, data: bytes, sender: tuple[str | Any, int]) -> None:
-        with suppress(*_MALFORMED):
-            self._take(PDU(data), sender)
-
-    def _take(self, frame: PDU, sender: tuple[str, int]) -> None:
-        function = LPCI.decode(frame).bvlciFunction
-        if function == LPCI.registerForeignDevice:
-            self._send(Result(0).encode(), sender)
-        if function != LPCI.originalUnicastNPDU or (network := NPCI.decode(frame)).npduNetMessage is not None:
+        frame = PDU(data)
+        try:
+            function = LPCI.decode(frame).bvlciFunction
+            if function == LPCI.registerForeignDevice:
+                self._send(Result(0).encode(), sender)
+            if function != LPCI.originalUnicastNPDU or (network := NPCI.decode(frame)).npduNetMessage is not None:
+                return
+            request = pdus.APDU.decode(frame)
+        except _MALFORMED:
             return
         route = (to.addrNet, bytes(to.addrAddr)) if isinstance(to := network.npduDADR, RemoteStation) else None
-        if (device := self._devices.get(route)) and (answered := device.answer(pdus.APDU.decode(frame))):
+        if (device := self._devices.get(route)) and (answered := device.answer(request)):
             reply, delay_s = answered
             routed = NPDU(reply.encode().pduData)
             routed.npduSADR = to if route else None
@@ -216,8 +217,8 @@ class _Device:
         if value is None:
             raise ExecutionError("property", "unknownProperty")
         if index is None:
-            return _tags(*value) if isinstance(value, list) else _tags(value)
-        if not isinstance(value, list):
+            return _tags(*value) if type(value) is list else _tags(value)
+        if type(value) is not list:  # a bit string is a list too
             raise ExecutionError("property", "propertyIsNotAnArray")
         if index > len(value):
             raise ExecutionError("property", "invalidArrayIndex")
