@@ -69,7 +69,7 @@ def discover(
     /,
     *,
     out: Out,
-    under: Annotated[str | None, Parameter(help="The OPC UA node to look beneath.")] = None,
+    under: Annotated[str | None, Parameter(help="The OPC UA node to look beneath, or how BACnet names start.")] = None,
     key: Annotated[
         Sequence[str],
         Parameter(help="Another key of the device, as KEY=VALUE. Repeat it for more.", show_default=False),
@@ -93,17 +93,14 @@ def discover(
     with located("discover"):
         if (protocol := protocol_of(url)) not in ("bacnet", "opcua"):
             raise Mistake("only BACnet and OPC UA devices list their points. Use `init --points FILE`.")
-        if under and protocol != "opcua":
-            raise Mistake("--under is for OPC UA. Leave it out.")
         written = {"poll_period": "2s"} | keys | {"name": "device1"}
         device = Device.with_part("connection", PROTOCOLS[protocol], written, out.parent)
 
     async def ask() -> tuple[list[Listed], list[LeftOut]]:
         driver = import_module(f"coolward.drivers.{protocol}")
         async with aclosing(Links()) as links:
-            found: tuple[list[Listed], list[LeftOut]]
-            found = await driver.discover(device.connection, device.timeout_s, links, under)
-        return found
+            listed, left_out = await driver.discover(device.connection, device.timeout_s, links, under)
+        return listed, left_out
 
     try:
         listed, left_out = asyncio.run(ask())

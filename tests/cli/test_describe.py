@@ -1,11 +1,14 @@
 import json
+import re
+import socket
 
 import pytest
 
 from coolward.cli import app
 from coolward.site.drafting.shipped import FOLDER
 from coolward.site.errors import BadInput
-from coolward.site.load import load_site
+from coolward.site.load import load_draft, load_site
+from tests.daemon.processes import coolward, copy_site, plant
 
 
 @pytest.fixture
@@ -59,4 +62,42 @@ def test_init_reports_each_row_and_check_takes_its_draft(run, tmp_path):
 def test_a_mistake_gets_a_mend_and_leaves_no_file(run, tmp_path, command, message):
     with pytest.raises(BadInput, match=message):
         run(*command.split())
+    assert not [*tmp_path.iterdir()]
+
+
+def free_port(kind):
+    with socket.socket(type=kind) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    ("url", "kind", "address", "keys"),
+    [
+        ("bacnet://127.0.0.1:{}/70", socket.SOCK_DGRAM, "analog-value:{}", {"timeout": "10s"}),
+        ("opc.tcp://127.0.0.1:{}", socket.SOCK_STREAM, "nsu=urn:hall;s=P{}", {"timeout": "10s", "security": "none"}),
+    ],
+)
+def test_discover_drafts_every_point_of_a_plant_and_check_reads_them(run, tmp_path, url, kind, address, keys):
+    served, url, numbers = copy_site(tmp_path, "demo"), url.format(free_port(kind)), iter(range(99))
+    device = "".join(f'{key} = "{value}"\n' for key, value in {"url": url, **keys}.items())
+    text = re.sub(r'url = "modbus.*\n', device, served.read_text())
+    text = re.sub(r'address = ".*?"', lambda _: f'address = "{address.format(next(numbers))}"', text)
+    served.write_text(re.sub(r', (type|scale|word_order) = [\w".]+', "", text))
+    with plant(served):
+        report = run("discover", url, "--out", "found.toml", *(f"--key={key}={value}" for key, value in keys.items()))
+        read = json.loads(coolward("check", "found.toml", "--json").stdout)["points"]
+    found, real = load_draft(tmp_path / "found.toml"), load_site(served)
+    assert {p.location.address: p.unit for p in found.points} == {p.location.address: p.unit for p in real.points}
+    assert (found.devices[0].timeout_s, found.controls, found.heartbeat) == (10, (), None)
+    assert {"inlet", "it_power", "supply_temperature setpoint"} <= {p["suggested_role"] for p in report["points"]}
+    assert [point["raw"] is not None for point in read] == [True] * len(real.points)
+
+
+def test_a_device_that_does_not_answer_leaves_no_file(tmp_path, capsys):
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.bind(("127.0.0.1", 0))
+        url = f"bacnet://127.0.0.1:{silent.getsockname()[1]}/1"
+        assert app(["discover", url, "--key", "timeout=20ms", "--out", str(tmp_path / "a.toml")]) == 1
+    assert url in capsys.readouterr().err
     assert not [*tmp_path.iterdir()]

@@ -167,6 +167,8 @@ def _keys(sheet: Sheet, line: int, cells: _Cells, protocol: str, numbering: Numb
         writable, mixed = (cells.get(flag, "").lower() == "true" for flag in ("writable", "mixed_endian"))
         keys |= addresses.volttron_register(cells["struct"], address, writable=writable, mixed_endian=mixed)
     elif protocol == "modbus":
+        if keys.get("type", "bool") != "bool":  # so 40001.0 is no bit
+            address = re.sub(r"^(\d+)\.0$", r"\1", address)
         keys["address"] = numbering.address(address, cells.get("area", ""))
     return {"address": keys["address"]} | keys
 

@@ -13,7 +13,9 @@ def words(text: str) -> list[str]:
 
 def identifier(text: str, kind: str, taken: dict[str, int]) -> str:
     """A name for a point or device, as near to `text` as an expression allows. `taken` counts those given so far."""
-    letters = (letter if f"a{letter}".isidentifier() else " " for letter in unicodedata.normalize("NFKC", text))
+    letters = (
+        letter if f"a{letter}".isidentifier() else " " for letter in unicodedata.normalize("NFKC", one_line(text))
+    )
     name = "_".join("".join(letters).split())[:80]
     if not name.isidentifier() or keyword.iskeyword(name):
         name = f"{kind}_{name}".rstrip("_")

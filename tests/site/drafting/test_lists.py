@@ -106,7 +106,7 @@ def test_an_ede_file_gives_each_device_and_says_what_it_left_out(drafted):
     ("written", "numbering", "address"),
     [
         ("40011,", (40001,), "holding:10"),
-        ("30001,", (40001,), "input:0"),
+        ("30001.0,", (40001,), "input:0"),
         ("410001,", (400001,), "holding:10000"),
         ("11,", (1, "input"), "input:10"),
         ("0x10,Holding Register", (0, "input"), "holding:16"),
