@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 
-import serial
+import serial  # type: ignore[import-untyped]
 
 from coolward.drivers.link import LinkError
 from coolward.site.protocols.modbus import ModbusConnection
