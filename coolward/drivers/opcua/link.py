@@ -16,6 +16,10 @@ from coolward.site.protocols.opcua import Node, OpcUaConnection
 _STANDARD = 0  # the namespace of OPC UA's own types
 
 
+class _Unusable(LinkError):
+    """The server answered, and the node is at fault."""
+
+
 def allows_writes(access_level: object) -> bool:
     return isinstance(access_level, int) and bool(access_level & ua.AccessLevel.CurrentWrite.mask)
 
@@ -78,16 +82,18 @@ class OpcUaLink(Link):
             raise LinkError(f"{node.address} holds {held:.9g} after a write of {sent:.9g}")
 
     async def explain(self, node: Node) -> str | None:
+        channel = await self._session.channel(self._timeout_s)
         try:
-            channel = await self._session.channel(self._timeout_s)
-            _number(node, await self._attribute(channel, node))
-            levels = [ua.AttributeIds.AccessLevel, ua.AttributeIds.UserAccessLevel]
-            anyone, we = [allows_writes((await self._attribute(channel, node, level)).Value.Value) for level in levels]
-            if anyone and not we:
-                return f"this user may not write {node.address}"
-            if anyone and not node.whole and CODES[(kind := await self._type_of(channel, node)).value] not in "fd":
-                return f"{node.address} is a {kind.name}, which holds no fractions. Give the point its type"
-        except LinkError as error:
+            access = await self._attribute(channel, node, ua.AttributeIds.UserAccessLevel)
+            level = access.Value.Value
+            if level != ua.AccessLevel.CurrentWrite.mask:
+                _number(node, value := await self._attribute(channel, node))
+                if not allows_writes(level):
+                    stamped = f"{value.SourceTimestamp:%Y-%m-%d %H:%M:%S} UTC" if value.SourceTimestamp else "not given"
+                    return f"{node.address} is read-only for this user, and its source time is {stamped}"
+            if not node.whole and CODES[(kind := await self._type_of(channel, node)).value] not in "fd":
+                return f"{node.address} holds no fractions, being {kind.name}. Give the point its type"
+        except _Unusable as error:
             return str(error)
         return None
 
@@ -96,13 +102,13 @@ class OpcUaLink(Link):
 
     async def _attribute(self, channel: Channel, node: Node, attribute: int = ua.AttributeIds.Value) -> ua.DataValue:
         if node.id[0] not in channel.namespaces:
-            raise LinkError(
+            raise _Unusable(
                 f"the server has no namespace {node.id[0]}. It has {', '.join(map(str, channel.namespaces))}"
             )
         value: ua.DataValue
         (value,) = await channel.read_in_full([channel.node_id(*node.id)], attribute, self._timeout_s)
         if not is_good(value):
-            raise LinkError(f"the server marks {node.address} as {refusal(value.StatusCode)}")
+            raise _Unusable(f"the server marks {node.address} as {refusal(value.StatusCode)}")
         return value
 
     async def _type_of(self, channel: Channel, node: Node) -> ua.VariantType:
@@ -115,7 +121,7 @@ class OpcUaLink(Link):
 
 def _number(node: Node, value: ua.DataValue) -> float:
     if not number_code(value) or not math.isfinite(number := float(value.Value.Value)):
-        raise LinkError(f"{node.address} holds something other than one number")
+        raise _Unusable(f"{node.address} holds something other than one number")
     return number
 
 
@@ -125,9 +131,7 @@ def _as_type(node: Node, raw: float, kind: ua.VariantType) -> float:
     try:
         wanted = node.held(raw)
         held: float = struct.unpack(f"<{code}", struct.pack(f"<{code}", wanted if code in "fd" else round(wanted)))[0]
-        if math.isfinite(held) and abs(held - raw) <= (0.5 if node.whole else 0.0) + 1e-6 * max(
-            code in "fd" and abs(raw), 1
-        ):
+        if math.isfinite(held) and (code in "fd" or abs(held - wanted) < 1e-6):
             return held
     except ValueError, OverflowError, struct.error:
         pass

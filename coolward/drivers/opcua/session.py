@@ -52,7 +52,8 @@ def as_link_error(url: str, timeout_s: float, mend: str = "") -> Iterator[None]:
     except TimeoutError:
         raise LinkError(f"no answer from {url} within {timeout_s:g} s") from None
     except ua.UaStatusCodeError as error:
-        raise LinkError(f"{url} refused: {refusal(ua.StatusCode(error.code))}") from None
+        status = ua.StatusCode(error.code)
+        raise LinkError(f"{url} refused: {refusal(status)}{'' if status.name in _MENDS else mend}") from None
     except Exception as error:
         raise LinkError(f"cannot talk to {url}: {str(error) or type(error).__name__}{mend}") from None
 

@@ -117,9 +117,12 @@ class _Points(AttributeService):
             node = ua.NodeId(identifier, await server.register_namespace(uri))
             if node not in points:
                 name = ua.QualifiedName(point.name.rpartition(".")[2], node.NamespaceIndex)
-                await folders[point.device].add_variable(node, name, self._variant(at, 0.0))
+                await folders[point.device].add_variable_with_id(node, name, self._variant(at, 0.0))
             if self._wiring.is_held(at):
                 await server.get_node(node).set_writable()
+                if point.write_only:
+                    for level in (ua.AttributeIds.AccessLevel, ua.AttributeIds.UserAccessLevel):
+                        await server.get_node(node).unset_attr_bit(level, ua.AccessLevel.CurrentRead)
             if node not in points or self._wiring.is_held(at):
                 points[node] = at
         self.points = points
