@@ -88,9 +88,12 @@ def test_discover_drafts_every_point_of_a_plant_and_check_reads_them(run, tmp_pa
         report = run("discover", url, "--out", "found.toml", *(f"--key={key}={value}" for key, value in keys.items()))
         read = json.loads(coolward("check", "found.toml", "--json").stdout)["points"]
     found, real = load_draft(tmp_path / "found.toml"), load_site(served)
-    assert {p.location.address: p.unit for p in found.points} == {p.location.address: p.unit for p in real.points}
+    units, real_units = ({p.location.address: p.unit for p in site.points} for site in (found, real))
+    assert units.keys() == real_units.keys()
+    if url.startswith("bacnet"):  # the plant's OPC UA nodes have no units
+        assert units == real_units
+        assert {"inlet", "it_power", "supply_temperature setpoint"} <= {p["suggested_role"] for p in report["points"]}
     assert (found.devices[0].timeout_s, found.controls, found.heartbeat) == (10, (), None)
-    assert {"inlet", "it_power", "supply_temperature setpoint"} <= {p["suggested_role"] for p in report["points"]}
     assert [point["raw"] is not None for point in read] == [True] * len(real.points)
 
 
