@@ -1,6 +1,7 @@
 """The fast path, against bacpypes3's full decoding of the same bytes."""
 
 import math
+from contextlib import suppress
 
 import pytest
 from bacpypes3.apdu import APCISequence, ComplexAckPDU, ReadPropertyMultipleACK
@@ -43,7 +44,14 @@ def encoded(found):
 
 
 def fast(found, reply):
-    answers = ReadMany([Wanted(identifier, PROPERTIES) for identifier, *_ in found]).answers(reply)
+    """Alike whether or not the request has learned its layout from a sound reply."""
+    new, used = (ReadMany([Wanted(identifier, PROPERTIES) for identifier, *_ in found]) for _ in range(2))
+    used.answers(encoded(found))
+    answers = used.answers(reply)
+    try:
+        assert answers == new.answers(reply)
+    except Garbled:
+        pytest.fail("a learned layout let a malformed reply through")
     readings = map(reading_of, answers[::2], answers[1::2], strict=True)
     return [None if isinstance(reading, str) else reading for reading in readings]
 
@@ -81,6 +89,18 @@ def test_a_malformed_reply_gives_no_number_that_the_library_would_not(found, pla
         return
     if any(reading is not None for reading in ours):
         assert all(mine in (None, theirs) for mine, theirs in zip(ours, full(found, reply), strict=True))
+
+
+def test_a_change_to_any_one_bit_is_seen_as_the_library_sees_it():
+    found = [((0, 1), Real(20), StatusFlags([0, 0, 0, 0])), ((19, 2), Unsigned(3), StatusFlags([1, 0, 0, 0]))]
+    reply, seen = encoded(found), set()
+    for bit in range(8 * len(reply)):
+        changed = (int.from_bytes(reply) ^ 1 << bit).to_bytes(len(reply))
+        with suppress(Garbled):
+            ours = fast(found, changed)
+            assert all(mine in (None, theirs) for mine, theirs in zip(ours, full(found, changed), strict=True))
+            seen.add(tuple(ours))
+    assert {(None, 3), (20, None), (-20, 3), (20, 2)} <= seen
 
 
 def test_a_reply_that_is_cut_short_longer_or_reordered_is_refused():

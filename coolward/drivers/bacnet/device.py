@@ -64,7 +64,7 @@ class Device:
         """A refused request is halved, and in the end asked one property at a time."""
         await self.identify(urgent=urgent)
         if self._reads_many and request not in self._refused:
-            reply = await self._ask(request.service, request.body, ComplexAckPDU, urgent)
+            reply = await self._ask(request.service, request.body, ComplexAckPDU.pduType, urgent)
             if not isinstance(reply, Refusal):
                 return request.answers(reply)
             self._reads_many = reply.reason != "unrecognized-service"
@@ -85,14 +85,16 @@ class Device:
             propertyValue=value,
             priority=priority,
         )
-        reply = await self._ask(request.service_choice, bytes(request.encode().pduData), SimpleAckPDU, urgent=True)
+        reply = await self._ask(
+            request.service_choice, bytes(request.encode().pduData), SimpleAckPDU.pduType, urgent=True
+        )
         return reply if isinstance(reply, Refusal) else None
 
     async def _read_one(self, request: ReadOne, urgent: bool) -> Answer:
-        reply = await self._ask(request.service, request.body, ComplexAckPDU, urgent)
+        reply = await self._ask(request.service, request.body, ComplexAckPDU.pduType, urgent)
         return reply if isinstance(reply, Refusal) else request.answer(reply)
 
-    async def _ask(self, service: int, body: bytes, acknowledgement: type, urgent: bool) -> bytearray | Refusal:
+    async def _ask(self, service: int, body: bytes, acknowledgement: int, urgent: bool) -> bytearray | Refusal:
         try:
             reply = await self._station.ask(service, body, self._timeout_s, urgent=urgent)
         except Unanswered:
@@ -103,7 +105,7 @@ class Device:
         if reply.apduService != service:
             raise Garbled
         if isinstance(reply, ErrorPDU):
-            return refusal_of(list(tags_of(reply.pduData)))
-        if not isinstance(reply, acknowledgement):
+            return refusal_of(tags_of(reply.pduData))
+        if reply.apduType != acknowledgement:
             raise Garbled
         return Refusal("a reply in segments") if getattr(reply, "apduSeg", False) else reply.pduData

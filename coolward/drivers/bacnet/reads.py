@@ -38,9 +38,9 @@ class Garbled(LinkError):
         super().__init__("the reply is malformed, or answers another request")
 
 
-def tags_of(body: bytes | bytearray) -> Iterator[Tag]:
+def tags_of(body: bytes | bytearray) -> list[Tag]:
     try:
-        return iter(TagList.decode(PDUData(body)))
+        return list(TagList.decode(PDUData(body)))
     except InvalidTag:
         raise Garbled from None
 
@@ -77,7 +77,8 @@ def _expect_object(tag: Tag, wanted: Wanted) -> None:
 
 def _enclosed(opening: Tag, number: int, tags: Iterator[Tag]) -> list[Tag]:
     _expect(opening, _OPENING, number)
-    inside, depth = [], 0
+    inside: list[Tag] = []
+    depth = 0
     for tag in tags:
         if tag.tag_class is _CLOSING:
             if not depth:
@@ -103,7 +104,7 @@ class ReadOne:
         self.body = bytes(request.encode().pduData)
 
     def answer(self, reply: bytes | bytearray) -> Answer:
-        tags, wanted = tags_of(reply), self._wanted
+        tags, wanted = iter(tags_of(reply)), self._wanted
         try:
             _expect_object(next(tags), wanted)
             _expect(next(tags), _CONTEXT, 1, wanted.properties[0])
@@ -117,6 +118,33 @@ class ReadOne:
         return answer
 
 
+class _Layout:
+    """A decoded reply as a form to fill in. One that differs from it only within its values has the same tags."""
+
+    def __init__(self, reply: bytes | bytearray, tags: list[Tag], answers: list[Answer]) -> None:
+        """Each tag's header must be one byte."""
+        self._answers = answers
+        self._blanks = [(at, one[0]) for at, one in enumerate(answers) if isinstance(one, list) and len(one) == 1]
+        blank = {id(tag) for _, tag in self._blanks}
+        sizes = [0]
+        for tag in tags:
+            sizes[-1] += 1
+            if id(tag) in blank:
+                sizes += len(tag.tag_data), 0
+            else:
+                sizes[-1] += len(tag.tag_data)
+        self._parts = struct.Struct("".join(f"{size}s" for size in sizes))
+        self._fixed = self._parts.unpack(reply)[::2]
+
+    def fill(self, reply: bytes | bytearray) -> list[Answer] | None:
+        if len(reply) != self._parts.size or (parts := self._parts.unpack(reply))[::2] != self._fixed:
+            return None
+        answers = self._answers.copy()
+        for (at, tag), data in zip(self._blanks, parts[1::2], strict=True):
+            answers[at] = [Tag(tag.tag_class, tag.tag_number, tag.tag_lvt, data)]
+        return answers
+
+
 class ReadMany:
     """ReadPropertyMultiple, and the smaller requests that may have to stand in for it."""
 
@@ -124,6 +152,7 @@ class ReadMany:
 
     def __init__(self, wanted: Sequence[Wanted]) -> None:
         self._wanted = wanted
+        self._layout: _Layout | None = None
 
     @cached_property
     def body(self) -> bytes:
@@ -149,7 +178,15 @@ class ReadMany:
 
     def answers(self, reply: bytes | bytearray) -> list[Answer]:
         """One for each property, in the order asked. Raises `Garbled` unless the reply names exactly those."""
+        if self._layout and (answers := self._layout.fill(reply)):
+            return answers
         tags = tags_of(reply)
+        answers = self._checked(iter(tags))
+        if sum(1 + len(tag.tag_data) for tag in tags) == len(reply):
+            self._layout = _Layout(reply, tags, answers)
+        return answers
+
+    def _checked(self, tags: Iterator[Tag]) -> list[Answer]:
         answers: list[Answer] = []
         try:
             for wanted in self._wanted:

@@ -6,6 +6,7 @@ import socket
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Any, cast
 
 from bacpypes3 import apdu as pdus
@@ -61,10 +62,9 @@ async def serve(plant: Plant, served: list[int]) -> AsyncIterator[None]:
     try:
         with ExitStack() as servers:
             for address, devices in ports.items():
-                server = _Port(devices)
                 try:
-                    await asyncio.get_running_loop().create_datagram_endpoint(
-                        lambda s=server: s, address, family=socket.AF_INET
+                    _, server = await asyncio.get_running_loop().create_datagram_endpoint(
+                        partial(_Port, devices), address, family=socket.AF_INET
                     )
                 except OSError:
                     raise unservable(plant, next(iter(devices.values())).first) from None
