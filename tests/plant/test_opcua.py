@@ -91,8 +91,8 @@ def test_it_refuses_what_real_servers_refuse():
     async def scenario():
         async with served("demo") as (plant, connection, _), Client(connection.url) as client:
             space = await client.get_namespace_index("urn:hall")
-            names = plant.site.points[plant.site.controls[0].points[0]].name, plant.site.points[0].name
-            setpoint, sensor = (client.get_node(ua.NodeId(name, space)) for name in names)
+            points = plant.site.controls[0].points[0], plant.site.limits[0][1].points[0]
+            setpoint, sensor = (client.get_node(ua.NodeId(plant.site.points[at].name, space)) for at in points)
             held = (await setpoint.read_data_value()).Value
             for node, value, refusal in [
                 (sensor, ua.DataValue(held), "BadNotWritable"),

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from asyncua import ua
 from asyncua.common.utils import Buffer
+from asyncua.ua.attribute_ids import AttributeIds
+from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.ua_binary import nodeid_from_binary, struct_from_binary, struct_to_binary
 
 from coolward.drivers.link import LinkError
@@ -91,9 +93,7 @@ class _Shape:
 class Batch:
     def __init__(self, nodes: Sequence[ua.NodeId]) -> None:
         self.nodes = nodes
-        self._encoded = _Array(
-            b"".join(struct_to_binary(ua.ReadValueId(node, ua.AttributeIds.Value)) for node in nodes)
-        )
+        self._encoded = _Array(b"".join(struct_to_binary(ua.ReadValueId(node, AttributeIds.Value)) for node in nodes))
         self._encoded.count_ = len(nodes)
         self.shape: _Shape | None = None
 
@@ -102,7 +102,7 @@ class Batch:
 
     def decode(self, reply: Buffer) -> tuple[Floats, Floats]:
         """Values, NaN unless good, and how far each source time is from the server's clock, in seconds."""
-        if nodeid_from_binary(reply) != ua.NodeId(ua.ObjectIds.ReadResponse_Encoding_DefaultBinary):
+        if nodeid_from_binary(reply) != ua.NodeId(ObjectIds.ReadResponse_Encoding_DefaultBinary):
             raise LinkError("the server answered a read with something else")
         now = int.from_bytes(reply.copy().read(8), "little", signed=True)
         struct_from_binary(ua.ResponseHeader, reply).ServiceResult.check()

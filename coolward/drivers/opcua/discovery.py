@@ -5,10 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from asyncua import ua
+from asyncua.ua.attribute_ids import AttributeIds
+from asyncua.ua.object_ids import ObjectIds
+from asyncua.ua.uaerrors._base import UaStatusCodeError
 
 from coolward.drivers.link import LinkError, Links
 from coolward.drivers.opcua.batch import CODES
-from coolward.drivers.opcua.link import allows_writes
+from coolward.drivers.opcua.link import allows_writes, standard_type
 from coolward.drivers.opcua.session import Channel, Session, as_link_error, refusal
 from coolward.site.errors import Mistake
 from coolward.site.listing import LeftOut, Listed
@@ -48,7 +51,7 @@ class _Walk:
 
     async def find(self, under: str | None) -> tuple[ua.NodeId, str]:
         """The root, and its name if it is a variable itself."""
-        node = ua.NodeId(ua.ObjectIds.ObjectsFolder)
+        node = ua.NodeId(ObjectIds.ObjectsFolder)
         if under and under.startswith(("nsu=", "ns=")):
             try:
                 node = self._channel.node_id(*parse_address(under))
@@ -60,10 +63,10 @@ class _Walk:
                 if name not in children:
                     raise LinkError(f"the server has no {name!r} there. It has: {', '.join([*children][:15])}")
                 node = children[name]
-        (kind,) = await self._channel.read([node], ua.AttributeIds.NodeClass, self._timeout_s)
+        (kind,) = await self._channel.read([node], AttributeIds.NodeClass, self._timeout_s)
         if kind is None:
             raise LinkError(f"the server has no node {under}")
-        (name,) = await self._channel.read([node], ua.AttributeIds.BrowseName, self._timeout_s)
+        (name,) = await self._channel.read([node], AttributeIds.BrowseName, self._timeout_s)
         return node, name.Name if kind == ua.NodeClass.Variable else ""
 
     async def descend(self, root: ua.NodeId, name: str) -> None:
@@ -74,7 +77,7 @@ class _Walk:
             parent, path = waiting.popleft()
             try:
                 children = await self._children(parent)
-            except ua.UaStatusCodeError as error:
+            except UaStatusCodeError as error:
                 self.left_out.append(LeftOut(path, f"cannot be browsed: {refusal(ua.StatusCode(error.code))}"))
                 continue
             for child in children:
@@ -96,7 +99,7 @@ class _Walk:
             ua.BrowseDescription(
                 NodeId=node,
                 BrowseDirection=ua.BrowseDirection.Forward,
-                ReferenceTypeId=ua.NodeId(ua.ObjectIds.HierarchicalReferences),
+                ReferenceTypeId=ua.NodeId(ObjectIds.HierarchicalReferences),
                 IncludeSubtypes=True,
                 NodeClassMask=ua.NodeClass.Object | ua.NodeClass.Variable,
                 ResultMask=ua.BrowseResultMask.All,
@@ -113,12 +116,12 @@ class _Walk:
         return [child for child in children if not getattr(child.NodeId, "ServerIndex", 0)]
 
     async def listed(self) -> list[Listed]:
-        channel, ids, nodes = self._channel, ua.AttributeIds, [*self._variables]
+        channel, ids, nodes = self._channel, AttributeIds, [*self._variables]
         columns = [
             await channel.read(nodes, attribute, self._timeout_s)
             for attribute in (ids.DataType, ids.ValueRank, ids.UserAccessLevel, ids.Description)
         ]
-        types = {node: _number_of(declared) for node, declared in zip(nodes, columns[0], strict=True)}
+        types = {node: standard_type(declared) for node, declared in zip(nodes, columns[0], strict=True)}
         unsure = [node for node in nodes if types[node] not in CODES]
         for node, value in zip(unsure, await channel.read_in_full(unsure, ids.Value, self._timeout_s), strict=True):
             types[node] = value.Value.VariantType.value
@@ -142,10 +145,6 @@ class _Walk:
 
 def _local(reference: ua.ReferenceDescription) -> ua.NodeId:
     return ua.NodeId(reference.NodeId.Identifier, reference.NodeId.NamespaceIndex)
-
-
-def _number_of(declared: object) -> object:
-    return declared.Identifier if isinstance(declared, ua.NodeId) and not declared.NamespaceIndex else None
 
 
 def _unit(information: object) -> str:

@@ -4,20 +4,26 @@ import itertools
 import math
 import struct
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from asyncua import ua
+from asyncua.ua.attribute_ids import AttributeIds
 
 from coolward.drivers.link import Link, LinkError, Links, Polled
 from coolward.drivers.opcua.batch import CODES, Batch, number_code
 from coolward.drivers.opcua.session import Channel, Session, as_link_error, is_good, refusal
 from coolward.site.protocols.opcua import Node, OpcUaConnection
 
-_STANDARD = 0  # the namespace of OPC UA's own types
-
 
 class _Unusable(LinkError):
     """The server answered, and the node is at fault."""
+
+
+def standard_type(data_type: object) -> int:
+    """Its number if OPC UA itself defines it, and otherwise zero."""
+    standard = isinstance(data_type, ua.NodeId) and not data_type.NamespaceIndex and data_type.Identifier
+    return standard if isinstance(standard, int) else 0
 
 
 def allows_writes(access_level: object) -> bool:
@@ -45,7 +51,7 @@ class _Polling:
         """Many servers stamp a value only when it changes, which a setpoint, a state or an alarm may never do."""
         assert self._batch.shape
         floating, ids = self._batch.shape.floating, [self._batch.nodes[slot] for slot in slots]
-        levels = await self._channel.read(ids, ua.AttributeIds.AccessLevel, self._timeout_s)
+        levels = await self._channel.read(ids, AttributeIds.AccessLevel, self._timeout_s)
         for slot, level in zip(slots, levels, strict=True):
             self._ages[slot] = bool(floating[slot] or self._nodes[slot].unit) and not allows_writes(level)
         self._undecided[slots] = False
@@ -74,7 +80,7 @@ class OpcUaLink(Link):
         sent = _as_type(node, raw, kind)
         request = ua.WriteRequest()
         value = ua.DataValue(ua.Variant(sent, kind), StatusCode=None)  # many servers refuse a status or a timestamp
-        request.Parameters.NodesToWrite = [ua.WriteValue(channel.node_id(*node.id), ua.AttributeIds.Value, Value=value)]
+        request.Parameters.NodesToWrite = [ua.WriteValue(channel.node_id(*node.id), AttributeIds.Value, Value=value)]
         (status,) = await channel.ask(request, ua.WriteResponse, 1, self._timeout_s)
         if not status.is_good():
             raise LinkError(f"the server refused the write to {node.address}: {refusal(status)}")
@@ -84,8 +90,8 @@ class OpcUaLink(Link):
     async def explain(self, node: Node) -> str | None:
         channel = await self._session.channel(self._timeout_s)
         try:
-            access = await self._attribute(channel, node, ua.AttributeIds.UserAccessLevel)
-            level = access.Value.Value
+            access = await self._attribute(channel, node, AttributeIds.UserAccessLevel)
+            level = access.to_python()
             if level != ua.AccessLevel.CurrentWrite.mask:
                 _number(node, value := await self._attribute(channel, node))
                 if not allows_writes(level):
@@ -100,27 +106,26 @@ class OpcUaLink(Link):
     async def aclose(self) -> None:
         """The session is closed with the `Links`."""
 
-    async def _attribute(self, channel: Channel, node: Node, attribute: int = ua.AttributeIds.Value) -> ua.DataValue:
+    async def _attribute(self, channel: Channel, node: Node, attribute: int = AttributeIds.Value) -> ua.DataValue:
         if node.id[0] not in channel.namespaces:
             raise _Unusable(
                 f"the server has no namespace {node.id[0]}. It has {', '.join(map(str, channel.namespaces))}"
             )
-        value: ua.DataValue
         (value,) = await channel.read_in_full([channel.node_id(*node.id)], attribute, self._timeout_s)
         if not is_good(value):
             raise _Unusable(f"the server marks {node.address} as {refusal(value.StatusCode)}")
-        return value
+        return cast(ua.DataValue, value)
 
     async def _type_of(self, channel: Channel, node: Node) -> ua.VariantType:
-        declared = (await self._attribute(channel, node, ua.AttributeIds.DataType)).Value.Value
-        if isinstance(declared, ua.NodeId) and declared.NamespaceIndex == _STANDARD and declared.Identifier in CODES:
-            return ua.VariantType(declared.Identifier)
+        declared = (await self._attribute(channel, node, AttributeIds.DataType)).to_python()
+        if (number := standard_type(declared)) in CODES:
+            return ua.VariantType(number)
         _number(node, value := await self._attribute(channel, node))  # of an enumeration, a subtype or any number
-        return value.Value.VariantType
+        return cast(ua.Variant, value.Value).VariantType
 
 
 def _number(node: Node, value: ua.DataValue) -> float:
-    if not number_code(value) or not math.isfinite(number := float(value.Value.Value)):
+    if not number_code(value) or not math.isfinite(number := float(value.to_python())):
         raise _Unusable(f"{node.address} holds something other than one number")
     return number
 

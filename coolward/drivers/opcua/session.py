@@ -9,10 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from asyncua import Client, ua
+from asyncua import ua
+from asyncua.client.client import Client
 from asyncua.common.utils import Buffer
 from asyncua.crypto import security_policies
+from asyncua.ua.attribute_ids import AttributeIds
+from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.ua_binary import struct_from_binary
+from asyncua.ua.uaerrors._base import UaStatusCodeError
 from cryptography import x509
 
 from coolward.drivers.link import LinkError, Links
@@ -26,8 +30,8 @@ MOST_NODES = 1000
 SESSION_LIFE_S = 30
 """How long a killed daemon's session keeps its slot. The library asks for an hour."""
 
-_NAMESPACES = ua.NodeId(ua.ObjectIds.Server_NamespaceArray)
-_READ_LIMIT = ua.NodeId(ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead)
+_NAMESPACES = ua.NodeId(ObjectIds.Server_NamespaceArray)
+_READ_LIMIT = ua.NodeId(ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead)
 _TRUST = "Have the server trust our certificate, and check server_certificate and security_policy"
 _MENDS = {
     "BadSecurityChecksFailed": _TRUST,
@@ -51,7 +55,7 @@ def as_link_error(url: str, timeout_s: float, mend: str = "") -> Iterator[None]:
         raise
     except TimeoutError:
         raise LinkError(f"no answer from {url} within {timeout_s:g} s") from None
-    except ua.UaStatusCodeError as error:
+    except UaStatusCodeError as error:
         status = ua.StatusCode(error.code)
         raise LinkError(f"{url} refused: {refusal(status)}{'' if status.name in _MENDS else mend}") from None
     except Exception as error:
@@ -119,10 +123,10 @@ class Channel:
         if not (earlier and await self._take_over(earlier.client)):
             await client.create_session()
             await client._activate_with_credentials()
-        (self.namespaces,) = await self.read([_NAMESPACES], ua.AttributeIds.Value, self._timeout_s)
+        (self.namespaces,) = await self.read([_NAMESPACES], AttributeIds.Value, self._timeout_s)
         if not isinstance(self.namespaces, list):
             raise LinkError(f"{self.url} does not list its namespaces")
-        (limit,) = await self.read([_READ_LIMIT], ua.AttributeIds.Value, self._timeout_s)
+        (limit,) = await self.read([_READ_LIMIT], AttributeIds.Value, self._timeout_s)
         self.most_nodes = limit if isinstance(limit, int) and 0 < limit < MOST_NODES else MOST_NODES
 
     async def _take_over(self, earlier: Client) -> bool:
@@ -132,7 +136,7 @@ class Channel:
         client._server_nonce, client._policy_ids = earlier._server_nonce, earlier._policy_ids
         try:
             await client._activate_with_credentials()
-        except ua.UaStatusCodeError:
+        except UaStatusCodeError:
             client.uaclient.session.reset_authentication_token()
             return False
         client.session_timeout = earlier.session_timeout
@@ -147,7 +151,7 @@ class Channel:
                 life_s = min(SESSION_LIFE_S, client.session_timeout / 1000, client.secure_channel_timeout / 1000)
                 await asyncio.wait_for(self.in_doubt.wait(), max(life_s / 4, 0.1))
             self.in_doubt.clear()
-            if await self.read([_NAMESPACES], ua.AttributeIds.Value, self._timeout_s) != [self.namespaces]:
+            if await self.read([_NAMESPACES], AttributeIds.Value, self._timeout_s) != [self.namespaces]:
                 return
             if now_s() - keyed_s > client.secure_channel_timeout / 1000 / 2:
                 keyed_s = now_s()

@@ -9,12 +9,16 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from asyncua import Server, ua
+from asyncua import ua
 from asyncua.common.utils import Buffer, ServiceError
 from asyncua.crypto.permission_rules import User, UserRole
 from asyncua.server.address_space import AttributeService
 from asyncua.server.binary_server_asyncio import BinaryServer, OPCUAProtocol
+from asyncua.server.server import Server
 from asyncua.server.uaprocessor import UaProcessor
+from asyncua.ua.attribute_ids import AttributeIds
+from asyncua.ua.object_ids import ObjectIds
+from asyncua.ua.status_codes import StatusCodes
 from asyncua.ua.ua_binary import struct_from_binary
 
 from coolward.plant.plant import Plant
@@ -28,9 +32,10 @@ logging.getLogger("asyncua").setLevel(logging.CRITICAL + 1)
 MOST_NODES = 500
 """In one Read. The library states a limit and does not keep it, as real servers do."""
 
-_VALUE = ua.AttributeIds.Value
-_READ = ua.NodeId(ua.ObjectIds.ReadRequest_Encoding_DefaultBinary)
-_WRITE = ua.NodeId(ua.ObjectIds.WriteRequest_Encoding_DefaultBinary)
+_VALUE = AttributeIds.Value
+_CLOCK = ua.NodeId(ObjectIds.Server_ServerStatus_CurrentTime)
+_READ = ua.NodeId(ObjectIds.ReadRequest_Encoding_DefaultBinary)
+_WRITE = ua.NodeId(ObjectIds.WriteRequest_Encoding_DefaultBinary)
 
 
 @asynccontextmanager
@@ -106,7 +111,7 @@ class _Points(AttributeService):
     async def add(self, devices: list[int]) -> None:
         """A folder for each device."""
         server, site = self._server, self.plant.site
-        limit = server.get_node(ua.NodeIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead)
+        limit = server.get_node(ua.NodeId(ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead))
         await limit.write_value(MOST_NODES, ua.VariantType.UInt32)
         folders = {at: await server.nodes.objects.add_folder(1, site.devices[at].name) for at in devices}
         points = {}
@@ -121,7 +126,7 @@ class _Points(AttributeService):
             if self._wiring.is_held(at):
                 await server.get_node(node).set_writable()
                 if point.write_only:
-                    for level in (ua.AttributeIds.AccessLevel, ua.AttributeIds.UserAccessLevel):
+                    for level in (AttributeIds.AccessLevel, AttributeIds.UserAccessLevel):
                         await server.get_node(node).unset_attr_bit(level, ua.AccessLevel.CurrentRead)
             if node not in points or self._wiring.is_held(at):
                 points[node] = at
@@ -140,7 +145,7 @@ class _Points(AttributeService):
         for slot, item in enumerate(params.NodesToRead):
             if (point := self.point_of(item)) is not None:
                 values[slot] = self._read(point, now)
-            elif item.AttributeId == _VALUE and item.NodeId == ua.NodeIds.Server_ServerStatus_CurrentTime:
+            elif item.AttributeId == _VALUE and item.NodeId == _CLOCK:
                 values[slot] = ua.DataValue(ua.Variant(now, ua.VariantType.DateTime))
         return values
 
@@ -185,7 +190,7 @@ class _Processor(UaProcessor):
             typeid == _READ
             and len(items := struct_from_binary(ua.ReadParameters, body.copy()).NodesToRead) > MOST_NODES
         ):
-            raise ServiceError(ua.StatusCodes.BadTooManyOperations)
+            raise ServiceError(StatusCodes.BadTooManyOperations)
         served = cast(_Points, self.iserver.attribute_service)
         devices = {served.plant.site.points[at].device for at in map(served.point_of, items) if at is not None}
         fates = [served.plant.request(device) for device in devices]
