@@ -10,11 +10,11 @@ def certificates(site: SiteFile, /) -> int:
     from coolward.drivers.link import LinkError
     from coolward.drivers.opcua.session import offered_certificate
     from coolward.site.certificates import make_pair, read_certificate, read_pair, save_certificate, thumbprint
-    from coolward.site.load import load_site
+    from coolward.site.load import load_draft
     from coolward.site.protocols.opcua import OpcUaConnection
 
     failed = False
-    timeouts_s = {device.connection: device.timeout_s for device in load_site(site).devices}
+    timeouts_s = {device.connection: device.timeout_s for device in load_draft(site).devices}
     secure = [(own, own.server_certificate) for own in timeouts_s if isinstance(own, OpcUaConnection)]
     if not any(pinned for _, pinned in secure):
         print("No device needs a certificate.")

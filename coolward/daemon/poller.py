@@ -43,7 +43,7 @@ class Poller:
         name = self._site.devices[at].name
         try:
             raw, age_s = await self._links[at].poll()
-            self._readings.update(self._readings.polled[at], raw, time_s - age_s)
+            self._readings.update(self._readings.polled[at], raw, time_s - age_s * self._clock.speed)
         except LinkError as error:
             if at not in self._down:
                 log.warning("device does not answer", device=name, error=str(error))

@@ -9,7 +9,7 @@ from coolward.plant.physics import Kind, Signal
 from coolward.plant.wiring import ONE, Wiring
 from coolward.site import quantities as q
 from coolward.site.air import humidity_pct
-from coolward.site.formula import evaluate, points_of
+from coolward.site.formula import evaluate
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 from coolward.site.wire import RawType
@@ -18,15 +18,6 @@ _NOISE = {q.TEMPERATURE: 0.07, q.PERCENT: 0.3}  # standard deviations, in K and 
 _METER_NOISE = 0.003  # of the first reading
 _NOISE_BLOCK = 50_000
 _EXACT = {Kind.ONE, Kind.HELD, Kind.RUNNING, Kind.AVAILABLE, Kind.WATER_SETPOINT}
-
-
-def _derived_behind_limits(site: Site) -> list[int]:
-    """In an order in which they can be worked out."""
-    needed = {at for _, limit in site.limits for at in limit.points}
-    for at, derived in reversed(list(enumerate(site.derived, len(site.points)))):
-        if at in needed:
-            needed |= points_of(derived.formula)
-    return sorted(at for at in needed if at >= len(site.points))
 
 
 class Sensors:
@@ -47,7 +38,8 @@ class Sensors:
         terms = [(at, column[signal], gain) for at, mix in wiring.mixes.items() for signal, gain in mix.items()]
         self._rows, self._columns, self._gains = map(np.array, zip(*terms, strict=True))
         self._hygrometers = [(column[air], column[dew]) for air, dew in wiring.hygrometers]
-        self._derived = [(at, site.derived[at - len(points)].formula) for at in _derived_behind_limits(site)]
+        judged = site.behind(at for _, limit in site.limits for at in limit.points)
+        self._derived = [(at, site.derived[at - len(points)].formula) for at in judged if at >= len(points)]
         self._unknown = np.array([0.0] * len(points) + [np.nan] * len(site.derived))
         self.truth = self._true(values)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ def load_site(file: Path) -> Site:
     site = load_draft(file)
     if not site.zones:
         to_add = "; ".join(f"[{key}], {what}" for key, what in _AFTER_A_DRAFT.items())
-        raise BadInput(f"{file}: is a draft, which only `check` can use. Still to add: {to_add}.")
+        raise BadInput(f"{file}: is a draft, which cannot run yet. Still to add: {to_add}.")
     return site
 
 
@@ -120,7 +121,17 @@ def load_draft(file: Path) -> Site:
     )
     with located(file):
         check(site)
-    return site
+    return _with_sensors_marked(site)
+
+
+def _with_sensors_marked(site: Site) -> Site:
+    watched = [at for _, limit in site.limits for at in limit.points]
+    watched += [at for zone in site.zones for at in (zone.it_power, zone.dew_point) if at is not None]
+    points = [*site.points]
+    for at in site.behind(watched):
+        if at < len(points):
+            points[at] = points[at].model_copy(update={"location": points[at].location.as_sensor()})
+    return replace(site, points=tuple(points))
 
 
 def _stamped(file: Path, section: str, tables: Any, most: int = MOST_POINTS) -> _Tables:

@@ -1,5 +1,6 @@
 """A whole site, checked. Tables refer to points and to each other by index."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from coolward.site.controls import Control, Heartbeat, Interlock
 from coolward.site.equipment import Facility, Limit, Loop, Unit, Zone
-from coolward.site.formula import Derived
+from coolward.site.formula import Derived, points_of
 from coolward.site.points import Device, Point
 from coolward.site.policy import Baselines, PolicySpec
 from coolward.site.simulation import Simulation
@@ -66,6 +67,14 @@ class Site:
         """By each control."""
         steered = [control.units if control.loop is None else self.units_fed(control.loop) for control in self.controls]
         return tuple(tuple(sorted({self.units[at].zone for at in units})) for units in steered)
+
+    def behind(self, points: Iterable[int | None]) -> list[int]:
+        """`points`, and all that the derived ones among them need, in an order in which they can be worked out."""
+        needed = {at for at in points if at is not None}
+        for at, derived in reversed(list(enumerate(self.derived, len(self.points)))):
+            if at in needed:
+                needed |= points_of(derived.formula)
+        return sorted(needed)
 
     def units_fed(self, loop: int) -> tuple[int, ...]:
         """By `loop`, or by a loop that it cools."""

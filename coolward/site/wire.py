@@ -4,7 +4,7 @@ import struct
 from collections.abc import Hashable, Iterable
 from enum import StrEnum
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from coolward.site.table import Table
 
@@ -61,6 +61,10 @@ class Location(Table):
             return -3.4e38, 3.4e38
         count = 2 if self.type is RawType.BOOL else 256 ** struct.calcsize(f">{self.code}")
         return (-count // 2, count // 2 - 1) if self.type.startswith("int") else (0, count - 1)
+
+    def as_sensor(self) -> Self:
+        """As it should be read where safety rests on it."""
+        return self
 
     def held(self, raw: float) -> float:
         """What is left of `raw` once the type holds it."""

@@ -7,6 +7,7 @@ from coolward.site.errors import BadInput
 from coolward.site.load import load_site
 from coolward.site.table import Table
 from tests.site.site_files import REMOVED, ROOT, SHIPPED, loaded, names, refusal, save
+from tests.wired import demo_over
 
 EXAMPLES = ROOT.parent / "shared/examples"
 needs_examples = pytest.mark.skipif(not EXAMPLES.is_dir(), reason="../shared/examples is not beside this checkout")
@@ -260,7 +261,13 @@ def test_the_reference_names_every_key():
         return [found for model in base.__subclasses__() for found in (model, *models(model))]
 
     page = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/**/*.md"))
-    documented = set(re.findall(r"`\[*([\w-]+)[^`\n]*`", page))
+    documented = set(re.findall(r"\w[\w-]*", " ".join(re.findall(r"```.*?```|`.*?`", page, re.DOTALL))))
     keys = {field.alias or name for model in models(Table) for name, field in model.model_fields.items()}
     assert "max_step" in keys
     assert keys - documented == {"connection", "location"}  # whose keys stand among their table's own
+
+
+def test_a_sensor_that_safety_rests_on_ages_by_its_opc_ua_source_time(tmp_path):
+    site = load_site(save(tmp_path, demo_over(tmp_path, crac1="opcua")))
+    aged = {point.name for point in site.points if point.location.source_time}
+    assert aged == {"rack_inlet_1", "rack_inlet_2", "return_air", "it_power"}

@@ -65,6 +65,9 @@ class Node(Location):
     def writable(self) -> bool:
         return True
 
+    def as_sensor(self) -> Self:
+        return self.model_copy(update={"source_time": True}) if self.source_time is None and self.unit else self
+
     @property
     def cells(self) -> tuple[Hashable]:
         return (address_of(*self.id),)
