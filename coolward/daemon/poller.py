@@ -3,6 +3,7 @@
 import asyncio
 import math
 
+import numpy as np
 import structlog
 
 from coolward.daemon.clock import Clock
@@ -40,10 +41,12 @@ class Poller:
         return self._readings.freeze(self._clock.now_s())
 
     async def _poll(self, at: int, time_s: float) -> None:
-        name = self._site.devices[at].name
+        name, max_age_s = self._site.devices[at].name, self._site.devices[at].max_age_s
         try:
             raw, age_s = await self._links[at].poll()
             self._readings.update(self._readings.polled[at], raw, time_s - age_s * self._clock.speed)
+            if np.min(age_s) * self._clock.speed > max_age_s:  # a broker or a gateway answers for it
+                raise LinkError("every value is too old")
         except LinkError as error:
             if at not in self._down:
                 log.warning("device does not answer", device=name, error=str(error))
