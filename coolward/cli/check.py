@@ -27,14 +27,17 @@ def check(
     """Validate a site file, read every point, and name likely mistakes. Never writes."""
     import asyncio
 
+    from coolward.drivers.expectations import shared_addresses
     from coolward.drivers.survey import survey
     from coolward.site.load import load_draft
 
     loaded = load_draft(site)
     missing = [f"[{table}]" for table in ("zones", "units", "controls") if not getattr(loaded, table)]
     notes = [f"It cannot run yet. Still to add: {', '.join(missing)}."] if missing else _notes(loaded)
+    shared = shared_addresses(loaded)
+    notes += [f"{'FAIL' if fails else 'note'} {overlap}" for overlap, fails in shared.items()]
     points = [] if offline else asyncio.run(survey(loaded))
-    failed = any(point.fails for point in points)
+    failed = any(shared.values()) or any(point.fails for point in points)
 
     if json:
         print_json(
@@ -43,7 +46,8 @@ def check(
         return int(failed)
     counts = {"point": loaded.points, "device": loaded.devices, "zone": loaded.zones, "control": loaded.controls}
     counted = ", ".join(f"{len(of)} {what}{'s' * (len(of) != 1)}" for what, of in counts.items())
-    print(f"{site} is {'a draft' if missing else 'valid'}: {counted}", *notes, sep="\n")
+    state = "a draft" if missing else "faulty" if any(shared.values()) else "valid"
+    print(f"{site} is {state}: {counted}", *notes, sep="\n")
     if points:
         headers = "point", "device", "address", "raw", "reads", "taken as", "verdict"
         print_table(headers, map(_row, points), right=(3,))

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Out = Annotated[Path, Parameter(help="The site file to write. It must not exist.")]
 
+_PIN = "Give --key server_certificate=FILE; docs/describing.md tells how to fetch the file."
+
 
 def init(
     *,
@@ -93,6 +95,8 @@ def discover(
     with located("discover"):
         if (protocol := protocol_of(url)) not in ("bacnet", "opcua"):
             raise Mistake("only BACnet and OPC UA devices list their points. Use `init --points FILE`.")
+        if protocol == "opcua" and "server_certificate" not in keys and keys.get("security") != "none":
+            raise Mistake(f"the server's certificate is missing. {_PIN} For an open server, give --key security=none.")
         written = {"poll_period": "2s"} | keys | {"name": "device1"}
         device = Device.with_part("connection", PROTOCOLS[protocol], written, out.parent)
 
@@ -105,9 +109,12 @@ def discover(
     try:
         listed, left_out = asyncio.run(ask())
     except LinkError as error:
+        problem = str(error) if url in str(error) else f"{url}: {error}"
+        if keys.get("security") == "none" and "BadSecurityPolicyRejected" in problem:
+            problem = f"{url} takes only secure connections. Leave out --key security=none. {_PIN}"
         if json:
-            print_json({"files": [], "error": str(error)})
-        print(f"{url}: {error}", file=sys.stderr)
+            print_json({"files": [], "error": problem})
+        print(problem, file=sys.stderr)
         return 1
     _write(Draft([Source(device.name, keys, listed)], left_out), out, url, json=json)
     return 0
@@ -160,6 +167,7 @@ def _create(files: dict[Path, bytes]) -> None:
     made = []
     try:
         for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("xb") as file:
                 made.append(path)
                 file.write(content)

@@ -10,7 +10,7 @@ from coolward.drivers.expectations import Expected
 from coolward.drivers.link import Link, LinkError
 from coolward.site import quantities as q
 from coolward.site.points import Point
-from coolward.site.protocols.modbus import Register
+from coolward.site.protocols.modbus import BIT_AREAS, Register
 
 MOST_PROBES = 16
 """Reads of one device beyond its poll."""
@@ -18,6 +18,7 @@ MOST_PROBES = 16
 _FAULT_CODES = {sign * code for code in (999, 999.9, 9999, 32766, 32767, 32768, 65535, 99999) for sign in (1, -1)}
 _TINIEST = {q.POWER: 1e-5, q.TEMPERATURE: 1e-6, q.PERCENT: 1e-6}
 _OTHER_UNITS = {q.TEMPERATURE: ("degC", "degF"), q.POWER: ("W", "kW", "MW")}
+_MANUAL_AREAS = {1: "discrete", 3: "input", 4: "holding"}
 _OTHER_TYPES = {
     "int16": ("uint16",),
     "uint16": ("int16",),
@@ -81,6 +82,12 @@ class Examiner:
         if raw in point.no_value_codes:
             return Diagnosis((Cause("a dead sensor", "check the sensor and its wiring"),), likely=True)
         untried = self._untried
+        if math.isnan(raw) and (trial := _from_manual(point)):
+            mistake, mend, wire = trial
+            answer = await self._peek(wire)
+            if not math.isnan(answer) or untried != self._untried:
+                value = _value(point, answer)
+                return Diagnosis((Cause(mistake, mend, value),), likely=expected.usual.holds(value))
         causes = await self._fitting(at, [*self._misread(at), *self._misplaced(at)])
         if raw in _FAULT_CODES:
             causes.append(Cause("a dead sensor", f"check it, and add `invalid = [{raw:g}]`"))
@@ -110,6 +117,8 @@ class Examiner:
     def _misplaced(self, at: int) -> Iterator[_Trial]:
         if not (register := self._registers.get(at)):
             return
+        if trial := _from_manual(self._cases[at].point):
+            yield trial
         for step in (-1, 1):
             # Another point's register is bound to look right, and so proves nothing.
             if (moved := _moved(register, step)) and all(self._owners.get(cell, at) == at for cell in moved.cells):
@@ -163,6 +172,19 @@ def _misdescribed(point: Point, raw: float) -> Iterator[Cause]:
         for factor in 0.01, 0.1, 10, 100:
             mend = f"set `scale = {point.scale * factor:g}`"
             yield Cause("the wrong scale", mend, raw * factor * point.gain + point.offset)
+
+
+def _from_manual(point: Point) -> _Trial | None:
+    """A manual's 30001 is input:0 on the wire, and its 40001 is holding:0."""
+    if not isinstance(register := point.location, Register):
+        return None
+    digit, number = divmod(register.start, 10_000)
+    area = _MANUAL_AREAS.get(digit)
+    if not (area and number) or (area in BIT_AREAS) != (register.area in BIT_AREAS):
+        return None
+    address = f"{area}:{number - 1}" + ("" if register.bit is None else f".{register.bit}")
+    mistake = "a manual's register number, not the address on the wire"
+    return mistake, f'set `address = "{address}"`', _changed(register, address=address)
 
 
 def _value(point: Point, raw: float) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from coolward.site import quantities as q
 from coolward.site.controls import Control
+from coolward.site.drafting.overlaps import Overlap, overlaps
 from coolward.site.equipment import Role
 from coolward.site.formula import Formula, Operation, Reading, points_of
 from coolward.site.policy import OnnxSpec
@@ -58,6 +59,7 @@ _ANYTHING = Expected("a number")
 _LEAST_PEERS = 3
 _FAR_K, _FAR_DEVIATIONS = 25.0, 8.0  # wider than a hot spot; °F for °C puts a sensor over 32 K out
 _NEAR_K = 8.0
+_SWAPPED_K = 3.0  # more than a fan's heat and two sensors' error
 
 
 def expectations(site: Site, values: Sequence[float]) -> list[Expected]:
@@ -108,6 +110,27 @@ def used_points(site: Site) -> set[int]:
         if at in used:
             used |= points_of(derived.formula)
     return used
+
+
+def shared_addresses(site: Site) -> dict[Overlap, bool]:
+    """Each overlap, and whether it fails: the site would then take one reading for two of its sensors."""
+    identities = [device.connection.identity for device in site.devices]
+    placed = [(identities[point.device], point) for point in site.points]
+    found = dict.fromkeys(overlaps(placed), False)
+    if site.zones and site.controls:
+        feedback = {at for control in site.controls for at in control.feedback}
+        sensors = used_points(site) - written_points(site) - feedback
+        found |= dict.fromkeys(overlaps(each for at, each in enumerate(placed) if at in sensors), True)
+    return found
+
+
+def swapped_sensors(site: Site, values: Sequence[float]) -> Iterator[tuple[int, int]]:
+    """The supply and return of each unit that seems to heat, unless it is known to be stopped."""
+    for unit in site.units:
+        supply, back = unit.supply_temperature, unit.return_temperature
+        stopped = unit.running is not None and values[unit.running] == 0
+        if supply is not None and back is not None and not stopped and values[supply] > values[back] + _SWAPPED_K:
+            yield supply, back
 
 
 def _roles(site: Site) -> Iterator[tuple[int | None, Expected]]:

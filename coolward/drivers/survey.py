@@ -9,7 +9,7 @@ from enum import StrEnum
 import numpy as np
 
 from coolward.drivers.diagnosis import Case, Cause, Diagnosis, Examiner, is_noise
-from coolward.drivers.expectations import expectations, used_points, written_points
+from coolward.drivers.expectations import expectations, shared_addresses, swapped_sensors, used_points, written_points
 from coolward.drivers.link import LinkError, Links
 from coolward.drivers.readings import Readings
 from coolward.site.formula import points_of
@@ -31,6 +31,7 @@ class Verdict(StrEnum):
     IMPLAUSIBLE = "implausible"
     TRIPPED = "tripped"
     MASKED = "masked"
+    SHARED = "shared"
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class _Survey:
         for at, point in enumerate(self._points):
             if finding := self._judge_read(at, point) if isinstance(point, Point) else self._judge_derived(at):
                 self._findings[at] = finding
+        self._judge_pairs()
         for interlock in site.interlocks:
             if abs(self._values[interlock.when]) > 0:
                 problem = f"trips an interlock now ({interlock.then}): if all is well on site, check its sense"
@@ -151,6 +153,22 @@ class _Survey:
         if not wanted.holds(value):
             return Verdict.DOUBTFUL, f"may be true, but should be {wanted.show(dimension)} for {role}"
         return None
+
+    def _judge_pairs(self) -> None:
+        """Of readings that would each pass alone."""
+        names = self._site.point_names
+        sound = {*range(len(names))} - {
+            at for at, (verdict, _) in self._findings.items() if verdict != Verdict.DOUBTFUL
+        }
+        for supply, back in swapped_sensors(self._site, self._values):
+            if {supply, back} <= sound:
+                problem = f"is well above its return, {names[back]}: if the unit is running, the two may be swapped"
+                self._findings[supply] = Verdict.DOUBTFUL, problem
+        places = {name: at for at, name in enumerate(names)}
+        for (earlier, later), fails in shared_addresses(self._site).items():
+            if fails and {places[earlier.name], places[later.name]} <= sound:
+                problem = f"overlaps {earlier.name}, another sensor: give each its own address"
+                self._findings[places[later.name]] = Verdict.SHARED, problem
 
     async def _examine(self, device: int, written: list[int]) -> None:
         points: list[int] = self._readings.polled[device].tolist()

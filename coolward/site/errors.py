@@ -36,6 +36,7 @@ def read_text(path: Path, *, most_mb: int) -> str:
     except OSError as error:
         raise BadInput(f"{path}: cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
-        raise BadInput(f"{path}: is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+        mend = 'In Excel, save it as "CSV UTF-8".' if path.suffix.lower() == ".csv" else "Save it as UTF-8."
+        raise BadInput(f"{path}: is not UTF-8 text (byte {error.start}). {mend}") from None
     except ValueError:
         raise BadInput(f"{str(path)!r}: is not a file name. Remove its control characters.") from None

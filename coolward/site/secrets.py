@@ -1,6 +1,7 @@
 """Files and passwords that a device's keys refer to. A site file never holds a password itself."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +28,9 @@ class Secret(Table):
     def _is_not_the_password_itself(cls, written: Any) -> Any:
         if not isinstance(written, dict) or sum(written.get(key) is not None for key in ("file", "env")) != 1:
             raise Mistake('must say where the password is kept, as { file = "PATH" } or { env = "VARIABLE" }.')
+        if (name := written.get("env")) is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(name)):
+            mend = "Put the password in one, and give its name here, in capitals, such as PLANT_PASSWORD."
+            raise Mistake(f"is not the name of an environment variable. {mend}", "env")
         return written
 
     def read(self) -> str:

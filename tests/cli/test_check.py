@@ -234,3 +234,41 @@ def test_check_names_a_mistake_with_no_traceback(tmp_path):
     assert checked.returncode == 2
     assert checked.stderr.startswith(f"{site}: controls.supply.min")
     assert "Traceback" not in checked.stderr
+
+
+@pytest.mark.parametrize(("address", "noted"), [("input:13", True), ("input:12", True), ("input:0.3", False)])
+def test_an_overlap_with_a_spare_point_is_noted_offline(hall, address, noted):
+    spare = f'[points]\nspare = {{ device = "crac1", address = "{address}", type = "{"uint16" if noted else "bool"}" }}'
+    code, printed = hall().printed(("[points]", spare), offline=True)
+    assert (code, "and cooling_power (float32 at input:12) overlap" in printed) == (0, noted)
+    assert ("overlap." in printed) == noted
+
+
+def test_two_sensors_on_one_address_fail(hall):
+    code, printed = (demo := hall()).printed(slip := ('"input:2"', '"input:0"'), offline=True)
+    assert code == 1
+    assert "FAIL supply_air (int16 at input:0) and rack_inlet_1" in printed
+    assert {name: (p["verdict"], p["fails"]) for name, p in demo.problems(slip).items()} == {
+        "rack_inlet_1": ("shared", True)
+    }
+
+
+@pytest.mark.parametrize("name", SITES)
+def test_no_points_of_a_shipped_site_overlap(hall, name):
+    assert "overlap." not in hall(name).printed(offline=True)[1]
+
+
+def test_swapped_supply_and_return_are_doubtful_unless_the_unit_is_stopped(hall):
+    right = 'supply_temperature = "supply_air"\nreturn_temperature = "return_air"'
+    wrong = 'supply_temperature = "return_air"\nreturn_temperature = "supply_air"'
+    (doubt,) = (demo := hall()).problems((right, wrong)).values()
+    assert (doubt["name"], doubt["verdict"]) == ("return_air", "doubtful")
+    assert "swapped" in doubt["problem"]
+    assert demo.problems((right, f'{wrong}\nrunning = "watchdog > 60000"')) == {}
+
+
+@pytest.mark.parametrize(("wire", "manual"), [("input:0", "input:30001"), ("holding:0", "holding:40001")])
+def test_a_manuals_register_number_is_named(hall, wire, manual):
+    (point,) = hall().problems((f'"{wire}"', f'"{manual}"')).values()
+    assert (mends(point), point["likely"]) == ([f'set `address = "{wire}"`'], True)
+    assert point["causes"][0]["value"] == pytest.approx(16, abs=2)

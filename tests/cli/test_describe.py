@@ -43,7 +43,7 @@ def test_init_reports_each_row_and_check_takes_its_draft(run, tmp_path):
     assert [(p["name"], p["address"], p["suggested_role"]) for p in report["points"]] == [
         ("device1.Return_air", "input:1", "return_temperature")
     ]
-    assert [each["name"] for each in report["left_out"]] == ["Model"]
+    assert [each["name"] for each in report["left_out"]] == ["Model (line 3)"]
     assert run("check", "site.toml", "--offline")["passed"]
 
 
@@ -52,7 +52,7 @@ def test_init_reports_each_row_and_check_takes_its_draft(run, tmp_path):
     [
         ("init --out a.toml", "Give either --template"),
         ("init --template gpus --out a.toml", "Did you mean 'gpu'"),
-        ("init --template gpu --out nowhere/a.toml", "cannot be written"),
+        ("discover opc.tcp://127.0.0.1:1 --out a.toml", "--key server_certificate=FILE.*--key security=none"),
         ("init --points none.xlsx --out a.toml", "none.xlsx: cannot be read"),
         ("discover modbus+tcp://127.0.0.1/1 --out a.toml", "Use `init --points FILE`"),
         ("discover bacnet://127.0.0.1/1 --key timout=5s --out a.toml", "Did you mean 'timeout'"),
@@ -89,10 +89,8 @@ def test_discover_drafts_every_point_of_a_plant_and_check_reads_them(run, tmp_pa
         read = json.loads(coolward("check", "found.toml", "--json").stdout)["points"]
     found, real = load_draft(tmp_path / "found.toml"), load_site(served)
     units, real_units = ({p.location.address: p.unit for p in site.points} for site in (found, real))
-    assert units.keys() == real_units.keys()
-    if url.startswith("bacnet"):  # the plant's OPC UA nodes have no units
-        assert units == real_units
-        assert {"inlet", "it_power", "supply_temperature setpoint"} <= {p["suggested_role"] for p in report["points"]}
+    assert units == real_units
+    assert {"inlet", "it_power", "supply_temperature setpoint"} <= {p["suggested_role"] for p in report["points"]}
     assert (found.devices[0].timeout_s, found.controls, found.heartbeat) == (10, (), None)
     assert [point["raw"] is not None for point in read] == [True] * len(real.points)
 
@@ -104,3 +102,29 @@ def test_a_device_that_does_not_answer_leaves_no_file(tmp_path, capsys):
         assert app(["discover", url, "--key", "timeout=20ms", "--out", str(tmp_path / "a.toml")]) == 1
     assert url in capsys.readouterr().err
     assert not [*tmp_path.iterdir()]
+
+
+def test_init_makes_the_folder_unless_a_file_is_in_its_way(run, tmp_path):
+    run("init", "--template", "gpu", "--out", "t/u/site.toml")
+    assert load_site(tmp_path / "t/u/site.toml").name == "gpu"
+    with pytest.raises(BadInput, match="cannot be written"):
+        run("init", "--template", "gpu", "--out", "t/u/site.toml/a.toml")
+
+
+@pytest.mark.parametrize("password", ["Sekr3tPw!", "Sekr3tPw", "73519246"])
+def test_a_password_given_as_its_variable_is_not_echoed(run, password):
+    keys = ["server_certificate=s.der", "username=ops", f"password.env={password}"]
+    with pytest.raises(BadInput, match=r"password\.env: is not the name of an environment variable") as refused:
+        run("discover", "opc.tcp://127.0.0.1:1", "--out", "a.toml", *(f"--key={key}" for key in keys))
+    assert password not in str(refused.value)
+
+
+def test_a_secure_server_asked_without_security_gets_a_mend(tmp_path, capsys):
+    served, url = copy_site(tmp_path, "demo"), f"opc.tcp://127.0.0.1:{free_port(socket.SOCK_STREAM)}"
+    text = re.sub(r'url = "modbus.*', f'url = "{url}"\nserver_certificate = "server.der"', served.read_text())
+    served.write_text(text.replace('address = "', 'address = "nsu=urn:hall;s=').replace(', word_order = "little"', ""))
+    with plant(served):
+        assert app(["discover", url, "--key=security=none", "--key=timeout=10s", f"--out={tmp_path}/a.toml"]) == 1
+    said = capsys.readouterr().err
+    assert said.count(url) == 1
+    assert "--key server_certificate=FILE" in said

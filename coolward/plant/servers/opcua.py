@@ -123,6 +123,8 @@ class _Points(AttributeService):
             if node not in points:
                 name = ua.QualifiedName(point.name.rpartition(".")[2], node.NamespaceIndex)
                 await folders[point.device].add_variable_with_id(node, name, self._variant(at, 0.0))
+                if point.unit and point.scale == 1:  # scaled counts are not in the point's unit
+                    await self._add_unit(node, point.unit)
             if self._wiring.is_held(at):
                 await server.get_node(node).set_writable()
                 if point.write_only:
@@ -131,6 +133,15 @@ class _Points(AttributeService):
             if node not in points or self._wiring.is_held(at):
                 points[node] = at
         self.points = points
+
+    async def _add_unit(self, node: ua.NodeId, unit: str) -> None:
+        """By its name alone: -1 says that there is no UNECE code."""
+        await self._server.get_node(node).add_property_with_id(
+            ua.NodeId(f"{node.to_string()}/EngineeringUnits", 1),
+            ua.QualifiedName("EngineeringUnits", 0),
+            ua.Variant.from_python(ua.EUInformation(UnitId=-1, DisplayName=ua.LocalizedText(unit))),
+            datatype=ua.NodeId(ObjectIds.EUInformation),
+        )
 
     def _variant(self, point: int, raw: float) -> ua.Variant:
         location = self.plant.site.points[point].location

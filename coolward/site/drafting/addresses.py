@@ -40,6 +40,7 @@ _TYPES = _by_spelling({
     "int32": "s32 i32 sint32 signed32 dint", "uint32": "u32 unsigned32 udint dword int32u",
     "int64": "s64 i64", "uint64": "u64 int64u", "float32": "float f32 real single", "float64": "double f64 lreal",
 })  # fmt: skip
+_WIDTHS = {"32": 2, "64": 4}
 _STRUCT_TYPES = {
     "h": "int16", "H": "uint16", "i": "int32", "l": "int32", "I": "uint32", "L": "uint32",
     "q": "int64", "Q": "uint64", "f": "float32", "d": "float64",
@@ -87,14 +88,25 @@ class Numbering:
     first: FirstRegister | None = None
     area: str | None = None
 
-    def address(self, text: str, area: str) -> str:
-        """From a number, and a cell that may name its area. Raises `Mistake` and `OptionNeeded`."""
+    def address(self, text: str, area: str, kind: str) -> str:
+        """From a number or a range, and the cells for its area and type. Raises `Mistake` and `OptionNeeded`."""
+        if not (ends := re.fullmatch(r"([0-9]{1,6}) ?[-\N{EN DASH}~] ?([0-9]{1,6})", text)):
+            return self._first(text, area)
+        address, width = self._first(ends[1], area), _WIDTHS.get(kind[-2:], 1)
+        if kind in _TYPES.values() and int(ends[2]) - int(ends[1]) + 1 != width:
+            raise Mistake(f"{text!r} does not fit {kind}, which takes {width} register{'s' * (width > 1)}.")
+        return address
+
+    def _first(self, text: str, area: str) -> str:
         if re.fullmatch(r"[0-9]+[a-f][0-9a-f]*h?|[0-9]+h", text, re.I):
             raise OptionNeeded(f"{text!r} is hexadecimal, and other rows may be too. Write each like 0x001A.")
         if bit := re.fullmatch(r"([0-9]+)(\.[0-9]+)", text):
             raise Mistake(f"{text!r} may be a bit, and lists count bits differently. Write it like holding:N{bit[2]}.")
         if not re.fullmatch(r"[0-9]{1,6}|0x[0-9a-f]{1,4}", text, re.I):
-            return text.lower()
+            if self.first is None or ":" in text:
+                return text.lower()
+            example = self.first + 10
+            raise Mistake(f"{text!r} is not an address. With --first-register {self.first}, write it like {example}.")
         if self.first is None:
             raise OptionNeeded(
                 f"{text!r} does not say how registers are counted. Give --first-register with the number that the "

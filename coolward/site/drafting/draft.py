@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from coolward.site.drafting.overlaps import overlaps
 from coolward.site.drafting.roles import role_of, suggested_tables
 from coolward.site.drafting.text import identifier, key, one_line, toml
 from coolward.site.errors import BadInput, Mistake
@@ -29,6 +31,8 @@ class Source(NamedTuple):
     keys: dict[str, Any]
     """`url`, and any others of a device."""
     points: Sequence[Listed]
+    lines: Sequence[int] = ()
+    """Of each point, if they come from a file."""
 
 
 class Drafted(NamedTuple):
@@ -60,7 +64,8 @@ class Draft:
 
     def _drafted(self, device: str, source: Source) -> Iterator[Drafted]:
         location, taken = PROTOCOLS[protocol_of(source.keys["url"])].location, dict[str, int]()
-        for listed in source.points:
+        kept = []
+        for listed, line in zip_longest(source.points, source.lines):
             name, keys = identifier(listed.name, "point", taken), dict(listed.keys)
             unit = _site_unit(written := keys.pop("unit", ""))
             keys |= {"unit": unit} if unit else {}
@@ -68,8 +73,9 @@ class Draft:
                 with located(""):
                     point = Point.with_part("location", location, keys | {"name": name, "device": 0})
             except BadInput as error:
-                self.left_out.append(LeftOut(listed.name, str(error)))
+                self.left_out.append(LeftOut(f"{listed.name} (line {line})" if line else listed.name, str(error)))
                 continue
+            kept.append(point)
             role = role_of(point, listed.name) or role_of(point, f"{listed.name} {listed.description}")
             remarks = [
                 listed.name * (listed.name != name),
@@ -82,6 +88,9 @@ class Draft:
                 self.notes.append(f"{device}.{name}: {unknown}, so it is read as a plain number. Add its `unit`.")
             comment = "; ".join(filter(None, [*remarks, role and f"suggested: {role}"]))
             yield Drafted(f"{device}.{name}", listed.name, keys, role, comment)
+        self.notes += [f"{device}: {overlap}" for overlap in overlaps((device, point) for point in kept)]
+        if kept and not any(listed.keys.get("unit") for listed in source.points):
+            self.notes.append(f"{device}: its source gives no units, so no role is suggested. Add each `unit`.")
 
     def text(self, out: Path, origin: str) -> str:
         lines = [
@@ -107,7 +116,7 @@ class Draft:
         lines += [
             "",
             "# Suggestions, guessed from names and units alone. Check each against the equipment, replace every ?,",
-            "# and take away the leading #. A point becomes writable only when you name it in a control.",
+            "# and take away one leading #. A point becomes writable only when you name it in a control.",
             "",
             *(line and f"# {line}" for line in suggested_tables(roles)),
         ]

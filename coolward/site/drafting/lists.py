@@ -63,6 +63,7 @@ def draft_of_list(path: Path, url: str | None, numbering: Numbering, worksheet: 
     protocol = _protocol(url, [cells for *_, cells in rows])
     is_ede = "keyname" in map(squeezed, sheet.columns)  # whose makers add cells with no heading
     devices: dict[str, list[Listed]] = {}
+    lines: dict[str, list[int]] = {}
     left_out = []
     for line, row, cells in rows:
         name = cells["name"] or cells.get("description", "")
@@ -78,6 +79,7 @@ def draft_of_list(path: Path, url: str | None, numbering: Numbering, worksheet: 
             writable = squeezed(cells.get("writable", "")) in _YES
             listed = Listed(name or keys["address"], keys, cells.get("description", ""), writable)
             devices.setdefault(cells.get("device", ""), []).append(listed)
+            lines.setdefault(cells.get("device", ""), []).append(line)
     urls = _urls(list(devices), protocol, url)
     notes = [f"{each} is a placeholder. Put in the device's own `url`." for each in dict.fromkeys(urls) if each != url]
     if unused := [column for at, column in enumerate(sheet.columns) if column and at not in columns.values()]:
@@ -87,7 +89,7 @@ def draft_of_list(path: Path, url: str | None, numbering: Numbering, worksheet: 
     if protocol == "modbus" and not {"word_order", "struct"} & columns.keys() and _has_wide_numbers(devices):
         notes.append("The list gives no word order, so the high word is taken to come first. Compare a reading.")
     sources = [
-        Source(label or "device1", _device_keys(each), points)
+        Source(label or "device1", _device_keys(each), points, lines[label])
         for (label, points), each in zip(devices.items(), urls, strict=True)
     ]
     return Draft(sources, left_out, notes)
@@ -148,7 +150,9 @@ def _protocol(url: str | None, rows: list[_Cells]) -> str:
 
 
 def _keys(sheet: Sheet, line: int, cells: _Cells, protocol: str, numbering: Numbering) -> dict[str, Any]:
-    keys = point_table(sheet, line, cells, PROTOCOLS[protocol].location)
+    scale = _fraction(cells.get("scale", ""))
+    keys = point_table(sheet, line, cells | {"scale": ""} if scale else cells, PROTOCOLS[protocol].location)
+    keys |= {"scale": scale} if scale else {}
     if not (address := cells.get("instance", cells.get("address"))):
         raise Mistake("has no address.")
     if "type" in keys:
@@ -169,8 +173,21 @@ def _keys(sheet: Sheet, line: int, cells: _Cells, protocol: str, numbering: Numb
     elif protocol == "modbus":
         if keys.get("type", "bool") != "bool":  # so 40001.0 is no bit
             address = re.sub(r"^(\d+)\.0$", r"\1", address)
-        keys["address"] = numbering.address(address, cells.get("area", ""))
+        keys["address"] = numbering.address(address, cells.get("area", ""), keys.get("type", ""))
     return {"address": keys["address"]} | keys
+
+
+def _fraction(scale: str) -> float | None:
+    """A scale such as 1/10. Raises `Mistake` for one such as x10, by which makers mean either of two things."""
+    if times := re.fullmatch(r"[x*\N{MULTIPLICATION SIGN}] ?([1-9]\d{0,8})", scale, re.I):
+        if times[1] == "1":
+            return 1.0
+        raise Mistake(
+            f"scale: {scale!r} is ambiguous. Write 1/{times[1]} if the register holds {times[1]} times the reading, "
+            f"or {times[1]} if the reading is {times[1]} times the register."
+        )
+    parts = re.fullmatch(r"([1-9]\d{0,8}) ?/ ?([1-9]\d{0,8})", scale)
+    return int(parts[1]) / int(parts[2]) if parts else None
 
 
 def _urls(labels: list[str], protocol: str, url: str | None) -> list[str]:

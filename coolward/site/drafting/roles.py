@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from coolward.site import quantities as q
+from coolward.site.controls import Regulates
 from coolward.site.drafting.text import key, toml, words
 from coolward.site.points import Point
 
@@ -31,8 +32,9 @@ _SENSORS = [
     ("room", q.TEMPERATURE, [_ROOM]),
     ("", q.PERCENT, ["outdoor|outside|oa"]),
     ("humidity", q.PERCENT, ["humidity|hum"]),
+    ("it_power", q.POWER, ["it"]),  # even in a folder named after a cooling unit
     ("cooling_power", q.POWER, ["cooling|chiller|crac|crah|hvac", "power|kw"]),
-    ("it_power", q.POWER, ["it|ups|pdu"]),
+    ("it_power", q.POWER, ["ups|pdu"]),
 ]
 _SETPOINTS = [
     ("water_temperature", q.TEMPERATURE, [_WATER]),
@@ -82,17 +84,30 @@ def suggested_tables(devices: Mapping[str, Roles]) -> Iterator[str]:
         yield from ("", f"[units.{key(name)}]", 'kind = "?"  # crac, crah or dx', 'zone = "hall"')
         yield from (_choice(role, roles[role]) for role in own if role in roles)
     controls = [
-        (name, role.removesuffix(" setpoint"), points)
+        (name, Regulates(role.removesuffix(" setpoint")), points)
         for name, roles in units.items()
         for role, points in roles.items()
         if role.endswith(" setpoint")
     ]
-    for name, regulates, points in controls or [(next(iter(units), "unit1"), "supply_temperature", [])]:
+    yield from _controls(controls or [(next(iter(units), "unit1"), Regulates.SUPPLY_TEMPERATURE, [])])
+    yield from ("", "# Live mode needs a heartbeat: a point that the BMS watches. Shadow needs none.")
+    yield from ("[heartbeat]", 'point = "?"', 'timeout = "? s"')
+
+
+def _controls(controls: list[tuple[str, Regulates, list[str]]]) -> Iterator[str]:
+    """A control that would fight another keeps a second #. Supply air wins over return and room air."""
+    holds_supply = any(regulates is Regulates.SUPPLY_TEMPERATURE for _, regulates, _ in controls)
+    steered = set()
+    for name, regulates, points in sorted(controls, key=lambda control: control[1].of_warm_air):
         unit, step = {"temperature": ("degC", "K"), "speed": ("%", "%"), "pressure": ("Pa", "Pa")}[words(regulates)[-1]]
-        yield from ("", f"[controls.{key(f'{name}_{regulates}')}]", _choice("point", points))
-        yield f'regulates = "{regulates}"'
-        yield 'loop = "?"' if regulates in ("water_temperature", "pump_speed") else f"units = {toml([name])}"
-        yield from (f'min = "? {unit}"', f'max = "? {unit}"', f'max_step = "? {step}"')
+        target = 'loop = "?"' if regulates in ("water_temperature", "pump_speed") else f"units = {toml([name])}"
+        lines = [f"[controls.{key(f'{name}_{regulates}')}]", _choice("point", points), f'regulates = "{regulates}"']
+        lines += [target, f'min = "? {unit}"', f'max = "? {unit}"', f'max_step = "? {step}"']
+        if (steering := (name, target, regulates.cools)) in steered or (holds_supply and regulates.of_warm_air):
+            heading = "An alternative, which would fight a control above. Keep the one that the unit obeys."
+            lines = [f"# {line}" for line in (heading, *lines)]
+        steered.add(steering)
+        yield from ("", *lines)
 
 
 def _choice(name: str, points: list[str]) -> str:

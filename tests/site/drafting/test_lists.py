@@ -1,4 +1,5 @@
 import csv
+import re
 import tomllib
 import zipfile
 from pathlib import Path
@@ -179,19 +180,52 @@ def test_suggestions_do_nothing_until_a_person_finishes_them(drafted):
     draft, site = drafted(
         "name,address,type,unit,access\nSupplyAirTempSetPoint,holding:0,int16,C,RW\nSAT,input:0,int16,deg F\n"
         "Rack 1,input:1,int16,C\nRack high limit,holding:1,int16,C\nUPS load,input:2,int16,kW\nRack 2,input:3,int16,A\n"
+        "Watchdog,holding:2,uint16\nRoom setpoint,holding:3,int16,C\nReturn setpoint,holding:4,int16,C\n"
     )
     roles = [point.suggested_role for point in draft.points["device1"]]
-    assert roles == ["supply_temperature setpoint", "supply_temperature", "inlet", "", "it_power", ""]
+    assert roles[:6] == ["supply_temperature setpoint", "supply_temperature", "inlet", "", "it_power", ""]
     assert (site.zones, site.units, site.controls, site.heartbeat) == ((), (), (), None)
     with pytest.raises(BadInput, match=r"is a draft.*Still to add: \[zones\].*\[units\].*\[controls\]"):
         load_site(site.file)
 
     head, start, tail = site.file.read_text().partition("# [zones.hall]")
     text = head + "\n".join(line.removeprefix("# ") for line in (start + tail).splitlines())
+    assert text.count("# An alternative") == 2
+    text = re.sub(r"(?m)^#.*", "", text)
     site.file.write_text(text)
-    with pytest.raises(BadInput, match=r"zones\.hall"):
+    with pytest.raises(BadInput, match=r"zones\.hall|heartbeat"):
         load_draft(site.file)
-    for answer in "600", "120", "27", "crac", "14", "24", "0.5":
+    for answer in "600", "120", "27", "crac", "14", "24", "0.5", "device1.Watchdog", "60":
         text = text.replace('"?', f'"{answer}', 1)
     site.file.write_text(text)
     assert [control.name for control in load_site(site.file).controls] == ["device1_supply_temperature"]
+    assert load_site(site.file).heartbeat.timeout_s == 60
+
+
+def test_overlapping_registers_are_noted_and_bits_are_not(drafted):
+    draft, _ = drafted("name,address,type\na,input:12,float\nb,input:13,U16\nc,input:1.0,bit\nd,input:1.1,bit\n")
+    (note,) = [note for note in draft.notes if "overlap" in note]
+    assert "a (float32 at input:12) and b (uint16 at input:13)" in note
+
+
+@pytest.mark.parametrize("unit", ["", "kW"])
+def test_a_source_with_no_units_is_noted(drafted, unit):
+    draft, _ = drafted(f"name,address,type,unit\na,input:0,U16,{unit}\n")
+    assert any("gives no units" in note for note in draft.notes) == (not unit)
+
+
+def test_a_windows_file_is_refused_in_excels_words(drafted, tmp_path):
+    (file := tmp_path / "list.CSV").write_text("name,address,type,unit\na,input:0,S16,°C\n", encoding="cp1252")
+    with pytest.raises(BadInput, match='Excel, save it as "CSV UTF-8"'):
+        drafted(file)
+
+
+def test_ranges_and_fractions_are_read_and_what_is_doubtful_is_left_out_by_line(drafted):
+    rows = "a,30011-30012,float,1/10\nb,30013-30014,S16\nc,30015,S16,x10\nd,3OO16,S16\ne,input:x,S16\n"
+    draft, site = drafted(f"name,address,type,scale\n{rows}", numbering=(40001,))
+    assert [(point.location.address, point.scale) for point in site.points] == [("input:10", 0.1)]
+    why = dict(draft.left_out)
+    assert "does not fit int16" in why["b (line 3)"]
+    assert "'x10' is ambiguous" in why["c (line 4)"]
+    assert "--first-register 40001, write it like 40011" in why["d (line 5)"]
+    assert "is not an address" in why["e (line 6)"]
