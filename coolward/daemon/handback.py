@@ -2,12 +2,13 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import compress
 
 from coolward.daemon.record import Entry, RecordFile, Target, Wire
-from coolward.drivers.link import Link, LinkError
+from coolward.drivers.link import Link, LinkError, Masked, Unanswered
 
 type LinkTo = Callable[[Wire], Link]
 
@@ -26,6 +27,36 @@ async def in_force(link_to: LinkTo, target: Target) -> float:
     return raw
 
 
+class _RollCall:
+    """One read of each device, all at once, so that the dead cost an attempt one timeout between them."""
+
+    def __init__(self, link_to: LinkTo, entries: Iterable[Entry], turn: int) -> None:
+        devices: dict[Hashable, list[Wire]] = {}
+        for wire in (wire for entry in entries for wire in entry.wires if wire.readable):
+            devices.setdefault(wire.connection, []).append(wire)
+        self._link_to = link_to
+        # Points take turns, so that one which never answers cannot condemn its device.
+        self._calls = {
+            device: asyncio.create_task(self._silence(wires[turn % len(wires)])) for device, wires in devices.items()
+        }
+
+    async def wait_for(self, wire: Wire) -> None:
+        """Raises `Unanswered` if its device did not answer."""
+        if (call := self._calls.get(wire.connection)) and (why := await call) is not None:
+            raise Unanswered(why)
+
+    def close(self) -> None:
+        for call in self._calls.values():
+            call.cancel()
+
+    async def _silence(self, wire: Wire) -> str | None:
+        try:
+            await self._link_to(wire).read(wire.location)
+        except LinkError as error:
+            return str(error) if isinstance(error, Unanswered) else None  # a refusal is an answer
+        return None
+
+
 @dataclass
 class HandBack:
     """One hand-back, over as many attempts as it takes."""
@@ -38,6 +69,7 @@ class HandBack:
     _attempts: int = 0
     _sent: dict[str, int] = field(default_factory=dict)
     _tried: set[str] = field(default_factory=set)
+    _roll: _RollCall = field(init=False)
 
     @property
     def unfinished(self) -> list[str]:
@@ -47,24 +79,34 @@ class HandBack:
     async def attempt(self) -> None:
         """Goes on past any device that fails. Cooling is added before it is taken away (G4)."""
         entries, names = self.file.record.entries, self.unfinished
-        await asyncio.gather(*(self._restore(name, entries[name], adding_only=True) for name in names))
-        restored = await asyncio.gather(*(self._restore(name, entries[name]) for name in names))
-        # Entries may share an enable point, so none is dropped before every value has had its turn.
-        needed = [step for entry in entries.values() if entry.kept and not self.force for step in entry.release]
-        waiting = [s for name, done in zip(names, restored, strict=True) if not done and name not in self._tried
-                   for s in entries[name].release]  # fmt: skip
-        for name, done in zip(names, restored, strict=True):
-            entry = entries[name]
-            steps = [
-                step for step in entry.release if step not in needed and any(t.ours for t in entry.targets.values())
-            ]
-            if not any(step in waiting for step in steps) and await self._run(name, steps) and done:
-                others = [wire for other in entries.values() if other is not entry for wire in other.claims]
-                if None not in [await self._relinquish(name, wire) for wire in entry.claims if wire not in others]:
-                    del entries[name]
+        self._roll = _RollCall(self.link_to, (entries[name] for name in names), self._attempts)
+        with closing(self._roll):
+            await asyncio.gather(*(self._restore(name, entries[name], adding_only=True) for name in names))
+            restored = await asyncio.gather(*(self._restore(name, entries[name]) for name in names))
+            await self._close(names, {*compress(names, restored)})
         self._tried.update(names)
         self._attempts += 1
         await self.file.save()
+
+    async def _close(self, names: list[str], restored: set[str]) -> None:
+        """Entries may share an enable point, so none is dropped before every value has had its turn."""
+        entries = self.file.record.entries
+        needed = [step for entry in entries.values() if entry.kept and not self.force for step in entry.release]
+        waiting = [step for name in {*names} - restored - self._tried for step in entries[name].release]
+        claimants = dict(entries)
+        for name in names:
+            entry = entries[name]
+            written = any(target.ours for target in entry.targets.values())
+            steps = [step for step in entry.release if written and step not in needed]
+            if any(step in waiting for step in steps):
+                continue
+            released = await self._run(name, steps)
+            if name in restored:
+                del claimants[name]
+                shared = [wire for other in claimants.values() for wire in other.claims]
+                freed = [await self._relinquish(name, wire) for wire in entry.claims if wire not in shared]
+                if released and None not in freed:
+                    del entries[name]
 
     async def _restore(self, name: str, entry: Entry, *, adding_only: bool = False) -> bool:
         """Whether every point is relinquished, verified as found, or a person's."""
@@ -96,6 +138,7 @@ class HandBack:
     async def _relinquish(self, name: str, wire: Wire) -> bool | None:
         """Whether the point has priorities. None if we cannot tell, or ours may still be there."""
         try:
+            await self._roll.wait_for(wire)
             return await self.link_to(wire).relinquish(wire.location)
         except LinkError as error:
             self.outcomes[name] = f"not restored: {error}"
@@ -104,6 +147,7 @@ class HandBack:
     async def _is_due(self, name: str, entry: Entry, target: Target, adding_only: bool) -> bool | None:
         """Whether the found value has to be written. None if we cannot tell."""
         try:
+            await self._roll.wait_for(target.witness)
             now = await in_force(self.link_to, target)
         except LinkError as error:
             self.outcomes[name] = f"not restored: {error}"
@@ -125,7 +169,10 @@ class HandBack:
         done = True
         for wire, raw in steps:
             try:
+                await self._roll.wait_for(wire)
                 await write(self.link_to, wire, raw, read_back=read_back)
+            except Masked:
+                pass  # the point is a person's, and our slot beneath theirs is among the claims
             except LinkError as error:
                 self.outcomes[name], done = f"not restored: {error}", False
         return done
@@ -143,3 +190,4 @@ class HandBack:
             for name in self.unfinished:
                 if not self.outcomes.get(name, "").startswith("not"):
                     self.outcomes[name] = "not restored: no answer in time"
+            await self.file.save()

@@ -3,14 +3,13 @@
 import asyncio
 import math
 from collections.abc import Coroutine, Hashable
-from contextlib import suppress
 from typing import Any
 
 import structlog
 
 from coolward.daemon import record
 from coolward.daemon.handback import HandBack, LinkTo, in_force, write
-from coolward.daemon.record import Entry, RecordFile, Target
+from coolward.daemon.record import Entry, RecordFile, Target, Wire
 from coolward.drivers.link import LinkError, Masked
 from coolward.site.decision import Decision, State, Write, WriteResult
 from coolward.site.site import Site
@@ -179,11 +178,18 @@ class Holder:
     async def _add(self, name: str, new: Entry, target: Target) -> None:
         """What an open record holds stands: by now the equipment may be showing our own values (H4)."""
         entries = self.file.record.entries
+        if name in entries:
+            new.inherit(entry := entries[name])
+            entry.commit, entry.release, entry.claims = new.commit, new.release, new.claims
         for owner, entry in [*entries.items()]:
             for old in [old for old in entry.targets.values() if old.wire.is_at(target.wire)]:
                 target.found, target.ours = old.found, old.ours
                 del entry.targets[old.wire.name]  # the site file may have renamed it
-                entries.setdefault(name, new).targets[target.wire.name] = target
+                heir = entries.setdefault(name, new)
+                heir.targets[target.wire.name] = target
+                heir.inherit(entry)
+                if not old.wire.shares_slot(target.wire):
+                    heir.claims.append(old.wire)
                 if not entry.targets:
                     del entries[owner]
         if target.wire.name not in entries.get(name, new).targets:
@@ -196,10 +202,17 @@ class Holder:
 
     async def _give_way(self, control: int) -> None:
         """S7. The units of a team that still follow us keep their cooling."""
-        with suppress(LinkError):  # the next poll tries again
-            for target in self._targets(control):
-                if target.ours and abs(await in_force(self._link_to, target) - target.ours[-1]) > target.tolerance:
-                    await self._link_to(target.wire).relinquish(target.wire.location)
+        alone = len(self._site.controls[control].points) == 1
+
+        async def relinquish(wire: Wire) -> bool:
+            try:
+                if alone or await self._link_to(wire).is_masked(wire.location):
+                    await self._link_to(wire).relinquish(wire.location)
+            except LinkError:
+                return False  # the next poll tries again
+            return True
+
+        if all(await asyncio.gather(*(relinquish(target.wire) for target in self._targets(control) if target.ours))):
             self._beneath.discard(control)
 
     def _stop_easing(self) -> None:
@@ -277,11 +290,14 @@ class Holder:
     async def _put(self, order: Write, at: int, seen: Floats) -> None:
         """A person's change since the decision's poll must not be written over before the next poll sees it (S7)."""
         point, wire = self._site.points[at], self._wires[at]
-        target = self.file.record.entries[self._site.controls[order.control].name].targets[point.name]
+        entry = self.file.record.entries[self._site.controls[order.control].name]
+        target = entry.targets[point.name]
         if not (target.lags or math.isnan(seen[at])):
             now, known = await in_force(self._link_to, target), [point.raw(seen[at]), *(target.ours or ())]
             if all(abs(now - raw) > target.tolerance for raw in known):
                 raise LinkError(f"{point.name} has just been changed by someone else")
+        for old in [old for old in entry.claims if old.is_at(wire) and not old.shares_slot(wire)]:
+            await self._link_to(old).relinquish(old.location)  # our priority of an earlier run could mask this write
         await write(self._link_to, wire, point.raw(order.value))
 
     async def _pulse(self, point: int, time_s: float) -> None:

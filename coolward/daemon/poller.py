@@ -47,9 +47,10 @@ class Poller:
             self._readings.update(self._readings.polled[at], raw, time_s - age_s * self._clock.speed)
             if np.min(age_s) * self._clock.speed > max_age_s:  # a broker or a gateway answers for it
                 raise LinkError("every value is too old")
-        except LinkError as error:
+        except Exception as error:  # a driver's own fault costs its device, and no other
             if at not in self._down:
-                log.warning("device does not answer", device=name, error=str(error))
+                why = str(error) if isinstance(error, LinkError) else repr(error)
+                log.warning("device does not answer", device=name, error=why)
             self._down.add(at)
         else:
             if at in self._down:

@@ -33,8 +33,16 @@ class Wire(BaseModel):
             return PROTOCOLS[protocol_of(stored.get("url"))].model_validate(stored)
         return info.data.get("connection", Connection).location.model_validate(stored)
 
+    @property
+    def priority(self) -> int | None:
+        return getattr(self.connection, "priority", None)
+
     def is_at(self, other: Wire) -> bool:
         return (self.connection.identity, self.location) == (other.connection.identity, other.location)
+
+    def shares_slot(self, other: Wire) -> bool:
+        """Whether to relinquish one is to relinquish the other."""
+        return self.is_at(other) and self.priority == other.priority
 
 
 class Target(BaseModel):
@@ -76,11 +84,26 @@ class Entry(BaseModel):
     commit: list[tuple[Wire, float]] = []
     release: list[tuple[Wire, float]] = []
     claims: list[Wire] = []
-    """The other points that we write while it is open, where a priority of ours could outlive us."""
+    """Where else a priority of ours could outlive us: other points, and a target's slot under an earlier site file."""
     hot: bool = False
     """A zone that it serves is in `protect` (H3)."""
     kept: bool = False
     """It was left cooling more than it was found, until `release --force`."""
+
+    @property
+    def wires(self) -> list[Wire]:
+        """Every point that a hand-back may read or write."""
+        wires = [wire for target in self.targets.values() for wire in (target.witness, target.wire)]
+        return wires + [wire for wire, _ in self.commit + self.release] + self.claims
+
+    def inherit(self, old: Entry) -> None:
+        """Adds what an earlier site file left to undo. Where both have steps for a point, ours stand."""
+
+        def joined(earlier: list[tuple[Wire, float]], steps: list[tuple[Wire, float]]) -> list[tuple[Wire, float]]:
+            return [step for step in earlier if not any(step[0].is_at(wire) for wire, _ in steps)] + steps
+
+        self.commit, self.release = joined(old.commit, self.commit), joined(old.release, self.release)
+        self.claims += [wire for wire in old.claims if not any(map(wire.shares_slot, self.claims))]
 
 
 class Record(BaseModel):

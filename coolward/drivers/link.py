@@ -1,10 +1,14 @@
 """What every protocol offers: one device, in raw values."""
 
+import asyncio
+import socket
+import struct
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, cast
 
+from coolward.site.errors import BadInput
 from coolward.site.protocols import protocol_of
 from coolward.site.snapshot import Floats
 from coolward.site.wire import Connection, Location
@@ -14,8 +18,19 @@ class LinkError(Exception):
     """The device did not do as asked. The message says why, in words for an operator."""
 
 
+class Unanswered(LinkError):
+    """The device was not reached, or said nothing."""
+
+
 class Masked(LinkError):
     """The write was taken, but a stronger priority holds the point."""
+
+
+def hang_up(transport: asyncio.WriteTransport) -> None:
+    """With a reset, or the kernel would go on trying to deliver a write that has been given up."""
+    with suppress(OSError):
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    transport.abort()
 
 
 class Polled(NamedTuple):
@@ -31,8 +46,8 @@ class Closable(Protocol):
 
 
 class Link(Closable, Protocol):
-    """Calls may overlap, and may be cancelled. Each request ends within the device's timeout, connects again if it
-    must, and is sent once."""
+    """Calls may overlap, and may be cancelled. Each request ends within the device's timeout, and connects again if
+    it must. A write is sent once."""
 
     async def poll(self) -> Polled:
         """Of each location that the link was made with. Raises `LinkError` if the device does not answer."""
@@ -45,6 +60,10 @@ class Link(Closable, Protocol):
 
     async def relinquish(self, location: Any) -> bool:
         """True once our priority is seen to be empty. False, with nothing written, where there are no priorities."""
+        return False
+
+    async def is_masked(self, location: Any) -> bool:
+        """Whether a priority stronger than ours holds the point."""
         return False
 
     async def explain(self, location: Any) -> str | None:
@@ -74,7 +93,10 @@ class Links:
 
     def to(self, connection: Connection, timeout_s: float) -> Link:
         """One that is not open yet is opened: a hand-back record may name a device that the site no longer has."""
-        return self._first.get(connection) or self.open(connection, timeout_s)
+        try:
+            return self._first.get(connection) or self.open(connection, timeout_s)
+        except BadInput as error:  # one device's missing secret must not keep the others from being handed back
+            raise LinkError(str(error)) from None
 
     def shared[T: Closable](self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._shared:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from coolward.drivers.link import Link, LinkError, Masked, Polled
+from coolward.drivers.link import Link, LinkError, Masked, Polled, Unanswered
 from coolward.drivers.readings import Readings
 from coolward.plant.network import Fate
 from coolward.plant.plant import Plant
@@ -23,7 +23,7 @@ class SimulatedLink(Link):
 
     def _await(self, fate: Fate) -> None:
         if fate.reply_s >= self._plant.site.devices[self._device].timeout_s:
-            raise LinkError("no answer")
+            raise Unanswered("no answer")
 
     async def poll(self) -> Polled:
         self._await(self._plant.request(self._device))
@@ -37,8 +37,8 @@ class SimulatedLink(Link):
         return raw
 
     async def write(self, location: Location, raw: float, *, read_back: bool) -> None:
-        self._command(at := self._points[location], raw)
-        if read_back and (strongest := min(self._plant.bms.priorities.get(at) or [16])) < self._priority:
+        self._command(self._points[location], raw)
+        if read_back and (strongest := self._strongest(location)) < self._priority:
             raise Masked(f"priority {strongest} holds it")
         if read_back and not math.isclose(held := await self.read(location), raw, rel_tol=1e-6):
             raise LinkError(f"it holds {held:g} after a write of {raw:g}")
@@ -47,6 +47,14 @@ class SimulatedLink(Link):
         if location.commandable:
             self._command(self._points[location], None)
         return location.commandable
+
+    async def is_masked(self, location: Location) -> bool:
+        if location.commandable:
+            self._await(self._plant.request(self._device))
+        return self._strongest(location) < self._priority
+
+    def _strongest(self, location: Location) -> int:
+        return min(self._plant.bms.priorities.get(self._points[location]) or [16])
 
     def _command(self, at: int, raw: float | None) -> None:
         fate = self._plant.request(self._device)

@@ -167,9 +167,11 @@ async def test_a_stronger_priority_is_named_and_left_alone(rig):
     link = rig.link()
     await rig.set(SETPOINT, Property.PRESENT_VALUE, Value.real(15), 13)
     assert await link.explain(SETPOINT) is None
+    assert not await link.is_masked(SETPOINT)
     await rig.set(SETPOINT, Property.PRESENT_VALUE, Value.real(18), 8)
     with pytest.raises(Masked, match="priority 8"):
         await link.write(SETPOINT, 18, read_back=True)
+    assert await link.is_masked(SETPOINT)
     assert "priority 8 (manual operator)" in await link.explain(SETPOINT)
     assert await link.relinquish(SETPOINT)
     assert [await rig.slot(SETPOINT, priority) for priority in (8, 12, 13)] == [18, None, 15]
@@ -245,7 +247,14 @@ async def test_requests_take_turns_and_timeouts_do_not_add_up(rig):
     rig.relay.alter = lambda request, reply: None
     failures = await asyncio.gather(*map(links[0].read, INLETS[:5]), return_exceptions=True)
     assert all(isinstance(failure, LinkError) for failure in failures)
-    assert len(rig.relay.requests) == 1
+    assert len(rig.relay.requests) == 2  # one read, and its repeat
+
+
+@on_rig
+async def test_a_lost_reply_does_not_cost_the_poll(rig):
+    rig.relay.alter = lambda request, reply: None if len(rig.relay.requests) == 3 else reply
+    assert list((await rig.link(INLETS).poll()).raw) == list(range(300))
+    assert rig.relay.count(READ_MANY) == 6
 
 
 @on_rig

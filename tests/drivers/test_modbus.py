@@ -336,3 +336,15 @@ async def test_a_device_that_was_down_is_read_at_once_when_it_returns_and_nothin
                 assert (await link.poll()).raw.tolist() == [4]
                 await links.aclose()
     assert not caplog.records
+
+
+@in_loop
+async def test_a_write_that_is_given_up_ends_in_a_reset_so_the_kernel_stops_sending_it():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        async with opened(f"modbus+tcp://127.0.0.1:{server.getsockname()[1]}/1", SHORT_S) as link:
+            with pytest.raises(LinkError):
+                await link.write(holding(0), 27, read_back=False)
+        with server.accept()[0] as accepted:
+            assert accepted.recv(99)
+            with pytest.raises(ConnectionResetError):
+                accepted.recv(99)

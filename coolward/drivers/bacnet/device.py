@@ -7,7 +7,7 @@ from bacpypes3.apdu import AbortPDU, ComplexAckPDU, ErrorPDU, RejectPDU, SimpleA
 from bacpypes3.basetypes import PropertyIdentifier
 from bacpypes3.primitivedata import Atomic, ObjectType
 
-from coolward.drivers.bacnet.port import LARGEST_APDU, Unanswered, station_of
+from coolward.drivers.bacnet.port import LARGEST_APDU, station_of
 from coolward.drivers.bacnet.reads import (
     Answer,
     Garbled,
@@ -19,7 +19,7 @@ from coolward.drivers.bacnet.reads import (
     refusal_of,
     tags_of,
 )
-from coolward.drivers.link import LinkError, Links
+from coolward.drivers.link import LinkError, Links, Unanswered
 from coolward.site.protocols.bacnet import BacnetConnection, bacnet_endpoint
 
 _SMALLEST_APDU = 50

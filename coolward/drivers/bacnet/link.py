@@ -111,6 +111,9 @@ class BacnetLink(Link):
             raise LinkError(f"priority {self._priority} of {point.address} is not empty after a relinquish{why}")
         return True
 
+    async def is_masked(self, point: BacnetObject) -> bool:
+        return self._masking(point, await self._slots(point)) is not None
+
     async def explain(self, point: BacnetObject) -> str | None:
         try:
             if isinstance(reading := await self._reading(point, urgent=False), str):

@@ -1,4 +1,4 @@
-"""A UDP socket that sends each request once, to one station, and takes nothing but the reply.
+"""A UDP socket that sends each request to one station, and takes nothing but the reply.
 
 bacpypes3's own application is not used: it is also a writable server, shares its port in silence, looks for routers by
 broadcast, and may send a request after its caller has gone.
@@ -11,13 +11,23 @@ from collections import deque
 from contextlib import suppress
 from ipaddress import IPv4Address
 
-from bacpypes3.apdu import APDU, AbortPDU, ComplexAckPDU, ConfirmedRequestPDU, ErrorPDU, RejectPDU, SimpleAckPDU
+from bacpypes3.apdu import (
+    APDU,
+    AbortPDU,
+    ComplexAckPDU,
+    ConfirmedRequestPDU,
+    ErrorPDU,
+    ReadPropertyMultipleRequest,
+    ReadPropertyRequest,
+    RejectPDU,
+    SimpleAckPDU,
+)
 from bacpypes3.errors import DecodingError
 from bacpypes3.ipv4.bvll import LPCI, ForwardedNPDU, OriginalUnicastNPDU, RegisterForeignDevice
 from bacpypes3.npdu import NPCI, NPDU
 from bacpypes3.pdu import PDU, RemoteStation
 
-from coolward.drivers.link import LinkError, Links
+from coolward.drivers.link import Links, Unanswered
 from coolward.site.protocols.bacnet import BacnetConnection, bacnet_endpoint, host_and_port
 
 type Endpoint = tuple[str, int]
@@ -28,10 +38,7 @@ _LARGEST_APDU_CODE = 5
 REGISTRATION_S = 120
 """How long a BBMD is asked to remember us. The first request after half of it asks again."""
 _REPLIES = (SimpleAckPDU, ComplexAckPDU, ErrorPDU, RejectPDU, AbortPDU)
-
-
-class Unanswered(LinkError):
-    pass
+_READS = (ReadPropertyRequest.service_choice, ReadPropertyMultipleRequest.service_choice)
 
 
 async def _resolved(endpoint: Endpoint) -> Endpoint:
@@ -121,7 +128,7 @@ class Station:
                 raise Unanswered(str(failure))
             try:
                 async with asyncio.timeout(timeout_s):
-                    return await self._exchange(service, body)
+                    return await self._exchange(service, body, timeout_s)
             except TimeoutError:
                 failure = Unanswered(f"no answer from {self.name} within {timeout_s:g} s")
                 if self._bbmd and not (self._registrar and self._port.registered.get(self._registrar)):
@@ -135,7 +142,8 @@ class Station:
     async def aclose(self) -> None:
         """Its port is closed by whoever shares it."""
 
-    async def _exchange(self, service: int, body: bytes) -> APDU:
+    async def _exchange(self, service: int, body: bytes, timeout_s: float) -> APDU:
+        """A read is sent again halfway through its timeout, and either reply will do. A write never is."""
         peer = self._peer = self._peer or await _resolved(self._endpoint)
         await self._register()
         self._invoke_id = (self._invoke_id + 1) % 256
@@ -143,11 +151,17 @@ class Station:
             self._invoke_id = (self._invoke_id + 1) % 256
         key = peer, self._route, self._invoke_id
         waiter = self._port.waiting[key] = asyncio.get_running_loop().create_future()
+        repeated = False
         try:
-            self._port.send(self._frame(service, body), peer)
+            self._port.send(frame := self._frame(service, body), peer)
+            if service in _READS:
+                await asyncio.wait([waiter], timeout=timeout_s / 2)
+                if repeated := not waiter.done():
+                    self._port.send(frame, peer)
             return await waiter
         finally:
-            if self._port.waiting.pop(key).cancelled():
+            del self._port.waiting[key]
+            if repeated or waiter.cancelled() or not waiter.done():
                 self._abandoned.append(self._invoke_id)
 
     async def _register(self) -> None:

@@ -8,9 +8,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from coolward.drivers.link import LinkError
+from coolward.drivers.link import LinkError, Unanswered
 from coolward.drivers.modbus.framing import Framing
-from coolward.drivers.modbus.line import Unanswered
 
 _MISSES_TO_REST = 2  # one may be noise
 _TIMEOUTS_OF_REST = 9  # for each silent unit, so that polling them all takes at most a tenth of the line's time
@@ -76,7 +75,7 @@ class Bus:
     def _spare_the_line(self, unit: int, timeout_s: float, writing: bool, asked_s: float) -> None:
         if silence := self._silent.get(unit):
             if silence.last_s(writing) > asked_s:  # it waited behind a miss, and timeouts must not add up
-                raise LinkError(silence.why)
+                raise Unanswered(silence.why)
             rest_s = _TIMEOUTS_OF_REST * timeout_s * len(self._silent)
             if self._live and silence.misses >= _MISSES_TO_REST and asked_s < silence.last_s(writing) + rest_s:
                 raise LinkError(f"{silence.why}; it is tried every {rest_s:g} s, to leave the line to the others")

@@ -10,7 +10,8 @@ from typing import NamedTuple, Protocol
 
 from pymodbus.framer.base import FramerRTU, FramerSocket
 
-from coolward.drivers.modbus.line import Line, Unanswered
+from coolward.drivers.link import Unanswered
+from coolward.drivers.modbus.line import Line
 
 logging.getLogger("pymodbus").setLevel(logging.CRITICAL + 1)  # the daemon logs a failure once, and its recovery once
 

@@ -10,14 +10,10 @@ from contextlib import suppress
 
 import serial  # type: ignore[import-untyped]
 
-from coolward.drivers.link import LinkError
+from coolward.drivers.link import Unanswered, hang_up
 from coolward.site.protocols.modbus import ModbusConnection
 
 _MOST_KEPT = 1024  # bytes: a few frames, so that a line that babbles costs no memory
-
-
-class Unanswered(LinkError):
-    """The unit was not reached, or said nothing."""
 
 
 class Line(ABC):
@@ -95,7 +91,7 @@ class TcpLine(Line):
 
     def close(self) -> None:
         if self._transport:
-            self._transport.abort()
+            hang_up(self._transport)
 
     async def aclose(self) -> None:
         self.close()

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coolward.drivers.link import Link, LinkError, Polled
+from coolward.drivers.link import Link, LinkError, Polled, Unanswered
 from coolward.drivers.modbus.blocks import Block, blocks
 from coolward.drivers.modbus.bus import Bus
 from coolward.drivers.modbus.framing import REFUSED, WRITE_COIL, WRITE_MANY, WRITE_ONE, reply_bytes
-from coolward.drivers.modbus.line import Unanswered
 from coolward.site.protocols.modbus import READ_FUNCTIONS, Register
 from coolward.site.snapshot import Floats
 

@@ -3,8 +3,6 @@
 import asyncio
 import itertools
 import logging
-import socket
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -19,7 +17,7 @@ from asyncua.ua.ua_binary import struct_from_binary
 from asyncua.ua.uaerrors._base import UaStatusCodeError
 from cryptography import x509
 
-from coolward.drivers.link import LinkError, Links
+from coolward.drivers.link import LinkError, Links, Unanswered, hang_up
 from coolward.site import certificates
 from coolward.site.protocols.opcua import Identifier, OpcUaConnection
 
@@ -54,12 +52,13 @@ def as_link_error(url: str, timeout_s: float, mend: str = "") -> Iterator[None]:
     except LinkError:
         raise
     except TimeoutError:
-        raise LinkError(f"no answer from {url} within {timeout_s:g} s") from None
+        raise Unanswered(f"no answer from {url} within {timeout_s:g} s") from None
     except UaStatusCodeError as error:
         status = ua.StatusCode(error.code)
         raise LinkError(f"{url} refused: {refusal(status)}{'' if status.name in _MENDS else mend}") from None
     except Exception as error:
-        raise LinkError(f"cannot talk to {url}: {str(error) or type(error).__name__}{mend}") from None
+        kind = Unanswered if isinstance(error, OSError) else LinkError
+        raise kind(f"cannot talk to {url}: {str(error) or type(error).__name__}{mend}") from None
 
 
 class Channel:
@@ -162,12 +161,8 @@ class Channel:
             await self.send(ua.CloseSessionRequest(DeleteSubscriptions=True), self._timeout_s)
 
     def hang_up(self) -> None:
-        """With a reset, or the kernel would go on trying to deliver a write that has been given up."""
         if (protocol := self.client.uaclient.protocol) and protocol.transport:
-            with suppress(OSError):
-                own = protocol.transport.get_extra_info("socket")
-                own.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            protocol.transport.abort()
+            hang_up(protocol.transport)
 
 
 class Session:
@@ -203,7 +198,7 @@ class Session:
         with as_link_error(self._connection.url, timeout_s):
             opened = await asyncio.wait_for(asyncio.shield(self._opening), timeout_s)
         if isinstance(opened, LinkError):
-            raise LinkError(str(opened))
+            raise type(opened)(str(opened))
         return opened
 
     async def _keep(self, opening: asyncio.Future[Channel | LinkError]) -> None:
