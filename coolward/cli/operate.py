@@ -40,7 +40,7 @@ def run(
 
     async def serve() -> bool:
         stop_on_signal(daemon.stop, duration_s)
-        return await daemon.run(DecisionLog(loaded))
+        return await daemon.run(DecisionLog(loaded, live=(mode or loaded.mode) != Mode.SHADOW))
 
     log_json_lines()
     return int(not asyncio.run(serve()))

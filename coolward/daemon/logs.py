@@ -35,7 +35,8 @@ def log_nothing() -> None:
 
 
 class DecisionLog:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, *, live: bool) -> None:
+        self._moves = "commanded" if live else "would_command"
         self._controls = site.controls
         self._last: Decision | None = None
         self._errors: dict[int, str | None] = {}
@@ -49,7 +50,7 @@ class DecisionLog:
                 reason=decision.reason,
                 in_force=self._shown(enumerate(decision.in_force)),
                 proposed=decision.proposed and self._shown(enumerate(decision.proposed)),
-                commanded=self._shown((write.control, write.value) for write in decision.writes),
+                **{self._moves: self._shown((write.control, write.value) for write in decision.writes)},
             )
         before = last.alarms if last else ()
         for alarm in decision.alarms:

@@ -1,6 +1,7 @@
 """An operator's release: through the daemon if there is one, and otherwise from its record."""
 
 from contextlib import aclosing, closing
+from pathlib import Path
 
 from coolward.daemon import control
 from coolward.daemon.handback import HandBack
@@ -17,7 +18,7 @@ async def release(state: StateFolder, within_s: float, *, force: bool) -> contro
         pass
     try:
         with state.locked(), closing(RecordFile(state.record)) as file:
-            return await _from_record(file, within_s, force)
+            return await _from_record(file, state.path, within_s, force)
     except InUse:
         reply = await control.send(state, Action.FORCE_RELEASE if force else Action.RELEASE, within_s)
     if reply["state"] != State.RELEASED and (reply["open"] or reply["state"] == State.PROTECT):
@@ -28,9 +29,10 @@ async def release(state: StateFolder, within_s: float, *, force: bool) -> contro
     return _report(True, "Released. The daemon writes nothing more until it is restarted.", reply["outcomes"])
 
 
-async def _from_record(file: RecordFile, within_s: float, force: bool) -> control.Reply:
+async def _from_record(file: RecordFile, folder: Path, within_s: float, force: bool) -> control.Reply:
     if not file.record.entries:
-        return _report(True, "There is nothing to hand back.", {})
+        mend = "If the daemon ran with another state folder, as under systemd, name that with --state."
+        return _report(True, f"{folder} holds nothing to hand back. {mend}", {})
     if file.record.hands_off and not force:
         return _report(
             False, "An interlock forbade all writes when the daemon stopped. Once it is safe, add --force.", {}
