@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coolward.models.fitted import FittedModel
 from coolward.policies import pid
 from coolward.policies.requests import Requests
 from coolward.safety import findings, ledger, supervisor
@@ -17,6 +18,7 @@ from coolward.safety.planner import Planner, Poll, Safeguards
 from coolward.safety.reach import dew_points_c, must_warm
 from coolward.safety.rectifier import Corrected
 from coolward.safety.supervisor import Trips, Verdict
+from coolward.site.controls import Regulates
 from coolward.site.decision import Action, Decision, Inputs, PolicyFailure, Proposal, State
 from coolward.site.policy import PidSpec
 from coolward.site.site import Site
@@ -39,10 +41,16 @@ class ControllerState(NamedTuple):
 
 
 class Controller:
-    def __init__(self, site: Site, *, live: bool, safeguards: Safeguards = Safeguards()) -> None:
+    def __init__(
+        self, site: Site, *, live: bool, safeguards: Safeguards = Safeguards(), fitted: FittedModel | None = None
+    ) -> None:
         """If it is not `live`, its writes are never made, and it does not expect them to show."""
         self._site, self._live, self._safeguards = site, live, safeguards
-        self._forecaster, self._ledger, self._planner = Forecaster(site), Ledger(site), Planner(site, safeguards)
+        self._forecaster, self._ledger, self._planner = (
+            Forecaster(site, fitted),
+            Ledger(site),
+            Planner(site, safeguards),
+        )
         self._pid = pid.Pid(site, site.policy if isinstance(site.policy, PidSpec) else PidSpec())
         self._requests = Requests(site)
 
@@ -146,6 +154,8 @@ class Controller:
     ) -> float:
         """The most cooling that any zone of the control asks for (S6)."""
         control, states = self._site.controls[at], verdict.of(self._site.zones_served[at])
+        if control.regulates is Regulates.STANDBY:
+            return control.least_cooling
         fallback = loops[at].setpoint if control.fallback is None else control.fallback
         if isinstance(proposal, PolicyFailure) or State.POLICY not in states:
             return fallback
@@ -160,8 +170,15 @@ class Controller:
         for control, account, dew_c in zip(site.controls, poll.accounts, poll.dews_c, strict=True):
             if account.overridden:
                 alarms.append(f"{control.name} was changed by someone else; `ack` takes it back")
-            if must_warm(control, account, dew_c):
+            if must_warm(account, dew_c):
                 alarms.append(f"{control.name} is too near the dew point")
+        alarms += [
+            f"{site.point_names[point]} is suspect: {why}"
+            for seen in poll.forecast.sensed
+            for point, why in seen.suspects
+        ]
+        if poll.forecast.dropped:
+            alarms.append("the fitted model no longer fits, so the nameplate one is in use until `ack`")
         if release is Action.RELEASE:
             alarms.append("a release waits for a zone to cool")
         return tuple(alarms)

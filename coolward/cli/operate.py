@@ -20,6 +20,9 @@ def run(
     /,
     *,
     mode: Annotated[Literal["shadow", "live"] | None, Parameter(help="In place of the file's mode.")] = None,
+    rectifier: Annotated[
+        Literal["best", "nameplate", "fitted"], Parameter(help="best is the model that `fit` validated, if any.")
+    ] = "best",
     state: StateDir = None,
     duration: Duration = None,
 ) -> int:
@@ -36,7 +39,7 @@ def run(
 
     loaded, duration_s = load_site(site), seconds("--duration", duration)
     folder = StateFolder(state) if state else StateFolder.default(loaded.name)
-    daemon = Daemon(loaded, Mode(mode or loaded.mode), folder, Clock())
+    daemon = Daemon(loaded, Mode(mode or loaded.mode), folder, Clock(), rectifier)
 
     async def serve() -> bool:
         stop_on_signal(daemon.stop, duration_s)

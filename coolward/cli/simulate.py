@@ -21,7 +21,7 @@ def simulate(
     policy: Annotated[Sequence[str], Parameter(show_default="site")] = ("site",),
     days: float = 1.0,
     world: WorldOptions = World(),
-    rectifier: Literal["nameplate", "none"] = "nameplate",
+    rectifier: Literal["best", "nameplate", "fitted", "none"] = "best",
     guard: Annotated[bool, Parameter(negative="--no-guard")] = True,
     state: Path | None = None,
     report: Path | None = None,
@@ -37,7 +37,7 @@ def simulate(
     days
         Simulated days; fractions work.
     rectifier
-        none lets proposals through uncorrected.
+        best is the model that `fit` left in --state, or else nameplate. none lets proposals through uncorrected.
     guard
         --no-guard turns off the guard and protect.
     state
@@ -47,6 +47,7 @@ def simulate(
     """
     from coolward.controller import Safeguards
     from coolward.daemon.logs import log_nothing
+    from coolward.daemon.state import StateFolder
     from coolward.plant.faults import read_faults
     from coolward.site.load import load_site
     from coolward.studies.contenders import contender, listed
@@ -58,6 +59,9 @@ def simulate(
         raise BadInput("--state: keeps the journal of one run. Give one --policy.")
     for name in names:  # a mistake in the last must not wait for the first to run
         contender(loaded, name, 0)
+    if rectifier == "fitted" and not state:
+        raise BadInput("--rectifier fitted: needs the model that `fit` made. Name its folder with --state.")
+    fitted = StateFolder(state).fitted(loaded, rectifier) if state else None
     faults = read_faults(world.faults, loaded) if world.faults else ()
     notes = [
         f"Fault {n} ({fault.kind}) starts after the run ends."
@@ -69,7 +73,7 @@ def simulate(
     log_nothing()
     with written(report, "--report") as write, progress() as show:
         study = Study(loaded, world, days, show)
-        traces = {name: study.run(name, Safeguards(rectifier != "none", guard), state) for name in names}
+        traces = {name: study.run(name, Safeguards(rectifier != "none", guard), state, fitted) for name in names}
         scores = {name: study.score(trace) for name, trace in traces.items()}
         title = f"{loaded.name}, {days:g} simulated day{'s' * (days != 1)}, seed {world.seed}"
         table = _table(scores)

@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 
 class Daemon:
-    def __init__(self, site: Site, mode: Mode, state: StateFolder, clock: Clock) -> None:
+    def __init__(self, site: Site, mode: Mode, state: StateFolder, clock: Clock, rectifier: str = "best") -> None:
         """Raises `BadInput` if it may not start."""
         if mode is Mode.ADVISE:
             raise BadInput(f"{site.file}: mode: this version has no advise mode. Use shadow or live.")
@@ -39,6 +39,7 @@ class Daemon:
             raise BadInput(f"{site.file}: heartbeat: is missing, so the site cannot go live. {mend}")
         self._site, self._mode, self._state, self._clock = site, mode, state, clock
         self._policy = open_policy(site, site.policy)
+        self._fitted = state.fitted(site, rectifier)
         self._asked: list[tuple[Action, asyncio.Future[Decision]]] = []
         self._holder: Holder | None = None
         self.stop = asyncio.Event()
@@ -61,10 +62,11 @@ class Daemon:
                 stack.push_async_callback(self._holder.let_go, HAND_BACK_S + settle_s)
             await stack.enter_async_context(control.listen(self._state, self._obey))
             stack.callback(systemd.notify, "STOPPING=1")
-            log.info("started", site=site.name, mode=self._mode, state=self._state.path)
+            log.info("started", site=site.name, mode=self._mode, state=self._state.path, fitted=bool(self._fitted))
             if journal.set_aside:
                 log.error("the journal was corrupt, and a new one has been started", kept_as=journal.set_aside)
-            await self._cycles(Cycle(site, Controller(site, live=live), self._holder, journal), poller, journal, watch)
+            controller = Controller(site, live=live, fitted=self._fitted)
+            await self._cycles(Cycle(site, controller, self._holder, journal), poller, journal, watch)
         return not file.record.entries
 
     async def _cycles(

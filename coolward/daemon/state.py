@@ -1,4 +1,4 @@
-"""The state folder: one site's journal and hand-back record, with one user at a time."""
+"""The state folder: one site's journal, hand-back record and fitted model, with one user at a time."""
 
 import fcntl
 import os
@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from coolward.models.fitted import FittedModel, read_model
 from coolward.site.errors import BadInput
+from coolward.site.site import Site
 
 
 class InUse(BadInput):
@@ -31,6 +33,16 @@ class StateFolder:
     @property
     def record(self) -> Path:
         return self.path / "handback.json"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.json"
+
+    def fitted(self, site: Site, rectifier: str = "best") -> FittedModel | None:
+        """The model that `--rectifier` asks for: best takes one that `fit` has validated, if there is one."""
+        if rectifier == "fitted" or (rectifier == "best" and self.model.exists()):
+            return read_model(self.model, site)
+        return None
 
     @contextmanager
     def opened(self) -> Iterator[int]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from coolward.site.controls import Regulates
 from coolward.site.equipment import UnitKind
-from coolward.site.quantities import AIR_KG_M3
+from coolward.site.quantities import AIR_KG_M3, TEMPERATURE
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 
@@ -31,11 +31,14 @@ LEAST_SERVER_FLOW = 0.5  # of their flow at rated load
 LEAST_RECIRCULATION = 0.3
 WATER_RISE_K = 10.0
 COIL_APPROACH_K = 5.0
+MIXING_APPROACH_K = 2.0
+DOOR_APPROACH_K = 6.0  # inlet less water, at which a rear door takes its stated share
 COLDEST_SUPPLY_C = 12.0
 UNSTEERED_SUPPLY_C, UNSTEERED_RETURN_C, UNSTEERED_WATER_C = 18.0, 26.0, 10.0
 UNIT_LAG_S = 120.0
 
 _NO_CREDIT = 1e-3  # not zero, so that means over a zone's units stay defined
+_ANY_KW = 1e9
 _HOTTEST_C = 150.0
 
 
@@ -61,8 +64,10 @@ class Node(IntEnum):
     SUPPLY = 0
     INLET = 1
     WARM = 2
-    WATER = 3
-    WATER_RETURN = 4
+    RISE = 3
+    """From supply to warm air, in kelvin."""
+    WATER = 4
+    WATER_RETURN = 5
 
 
 class Thermal(NamedTuple):
@@ -83,11 +88,23 @@ class Situation(NamedTuple):
     """The supply of each loop, for those that no control steers."""
 
 
+class Flows(NamedTuple):
+    """What an action asks of the units, once they have settled. Arrays are [action, case or 1, zone or loop]."""
+
+    air_kw_k: Floats
+    aim_c: Floats
+    """The air that the units hold: supply, or return."""
+    pump: Floats
+    """As a share of full speed."""
+    water_c: Floats
+    capacity_kw: Floats
+
+
 class _Kit(NamedTuple):
     """What is working in each case."""
 
     air_kw_k: Floats  # [case, unit] at full speed
-    capacity_kw: Floats  # [case, zone]
+    capacity_kw: Floats  # [case, unit]
     door_share: Floats  # [case, loop, zone]
     water_kw_k: Floats  # [case, loop] at full speed
 
@@ -117,6 +134,13 @@ class NameplateModel:
         self._to_loop = self._in_zone.T @ (self._share[:, None] * self._on_loop)
         self._coil = (self._on_loop * self._moves_air[:, None]).T
         self._approach_k = np.where(self._coil.any(axis=0), COIL_APPROACH_K, -np.inf)
+        self._source = np.array([[loop.source == at for loop in loops] for at in range(len(loops))], float)
+        self._mixing_k = np.array([-np.inf if loop.source is None else MIXING_APPROACH_K for loop in loops])
+        self._standby = np.array(
+            [[c.regulates is Regulates.STANDBY and at in c.units for at in range(len(units))] for c in site.controls],
+            float,
+        )
+        self._any_standby = bool(self._standby.any())
         self._air_kw_k = self._rated_air_kw_k()
         self._steering, self._unsteered, self._fan_power = self._steer()
 
@@ -125,6 +149,7 @@ class NameplateModel:
         self._time_s[Case.RESERVE] = [zone.reserve.ride_through_s if zone.reserve else 0 for zone in zones]
         if site.heartbeat and not site.has_watchdog:  # H6
             self._time_s[[Case.HIGH, Case.FALLEN]] = 86_400
+        self.nodes = self.index(Node.WATER_RETURN, len(loops))
         self._kit = lru_cache(64)(self._make_kit)
         self._timing = lru_cache(1)(self._make_timing)
 
@@ -144,23 +169,36 @@ class NameplateModel:
         zones = len(self._site.zones)
         supply_c, warm_c = nodes_c[:zones], nodes_c[2 * zones : 3 * zones]
         held_c = np.where(self.holds_return, warm_c, supply_c) if self._any_holds_return else supply_c
-        return Thermal(held_c, warm_c, nodes_c[3 * zones : 3 * zones + len(self._site.loops)])
+        return Thermal(held_c, warm_c, nodes_c[Node.WATER * zones :][: len(self._site.loops)])
+
+    def flows(self, situation: Situation, actions: Floats) -> Flows:
+        kit, units, loops = (
+            self._kit(situation.running, situation.credited),
+            len(self._moves_air),
+            len(situation.water_c),
+        )
+        steered = (actions @ self._steering + self._unsteered)[:, None]
+        fan, aim_c = np.maximum(steered[..., :units], _NO_CREDIT) ** self._fan_power, steered[..., units : 2 * units]
+        pump = water_c = steered[..., 2 * units + loops :]
+        if loops:
+            pump = np.maximum(steered[..., 2 * units : 2 * units + loops], _NO_CREDIT)
+            water_c = water_c + situation.water_c
+            water_c = np.maximum(water_c, water_c @ self._source + self._mixing_k)
+            aim_c = np.maximum(aim_c, water_c @ self._coil + self._approach_k)
+        unit_kw_k, capacity_kw = fan * kit.air_kw_k, kit.capacity_kw
+        if self._any_standby:
+            started = 1 + (actions[:, None] - 1) @ self._standby
+            unit_kw_k, capacity_kw = unit_kw_k * np.maximum(started, _NO_CREDIT), capacity_kw * started
+        air_kw_k = unit_kw_k @ self._in_zone
+        return Flows(
+            air_kw_k, (unit_kw_k * aim_c) @ self._in_zone / air_kw_k, pump, water_c, capacity_kw @ self._in_zone
+        )
 
     def predict(self, situation: Situation, actions: Floats) -> Floats:
         """[action, case, node] in °C, at the end of each case, for `actions` as [action, control]."""
         kit, thermal, load_kw = self._kit(situation.running, situation.credited), situation.thermal, situation.load_kw
         lag, k_kw = self._timing(situation.step_s)
-        units, loops = len(self._moves_air), len(thermal.water_c)
-        steered = (actions @ self._steering + self._unsteered)[:, None]
-        fan, aim_c = np.maximum(steered[..., :units], _NO_CREDIT) ** self._fan_power, steered[..., units : 2 * units]
-        if loops:
-            pump = np.maximum(steered[..., 2 * units : 2 * units + loops], _NO_CREDIT)
-            water_aim_c = steered[..., 2 * units + loops :] + situation.water_c
-            aim_c = np.maximum(aim_c, water_aim_c @ self._coil + self._approach_k)
-
-        unit_kw_k = fan * kit.air_kw_k
-        air_kw_k = unit_kw_k @ self._in_zone
-        aim_c = (unit_kw_k * aim_c) @ self._in_zone / air_kw_k
+        air_kw_k, aim_c, pump, water_aim_c, capacity_kw = self.flows(situation, actions)
         held_c = aim_c + (thermal.held_c - aim_c) * lag
         # What the servers draw beyond the units' air can only be their own exhaust.
         servers_kw_k = np.maximum(load_kw, LEAST_SERVER_FLOW * self._rated_kw) / SERVER_RISE_K
@@ -168,10 +206,10 @@ class NameplateModel:
         recirculated = np.maximum(LEAST_RECIRCULATION, 1 - fed)
 
         heat_kw, carried_kw_k, water = load_kw * self._through_racks, air_kw_k, []
-        if loops:
+        if situation.water_c:
             water_c = water_aim_c + (thermal.water_c - water_aim_c) * lag
             water = [water_c, water_c + load_kw @ self._to_loop / (pump * kit.water_kw_k)]
-            # A rear door takes its share of the heat, and more as the inlets get warmer than its water.
+            # A rear door takes heat in proportion to how much warmer the exhaust is than its water.
             doors = np.sqrt(pump)[..., None] * kit.door_share
             share, water_share_c = doors.sum(axis=2), (doors * water_c[..., None]).sum(axis=2)
             heat_kw = heat_kw - share * load_kw - servers_kw_k * (share * held_c - water_share_c)
@@ -186,18 +224,20 @@ class NameplateModel:
         warm_c = settled_c + (thermal.warm_c - settled_c) * left
         warm_c[:, Case.RESERVE] += (settled_c[:, Case.PRESENT] - thermal.warm_c) * left[:, Case.RESERVE]
         # Heat beyond the units' capacity stays in the air, whatever their setpoints.
-        overload_k = np.maximum(heat_kw - kit.capacity_kw, 0) * k_kw
+        overload_k = np.maximum(rise_k * air_kw_k - capacity_kw, 0) * k_kw
         supply_c, warm_c = supply_c + overload_k, warm_c + overload_k
-        inlet_c = supply_c + recirculated * (warm_c - supply_c)
+        risen_k = warm_c - supply_c
+        inlet_c = supply_c + recirculated * risen_k
         if self._any_holds_return:
             # There less air is colder air, but more of the warmest inlet's is exhaust. Caution says that this wins.
             fresh = (1 - LEAST_RECIRCULATION) * (air_kw_k / (self._air_kw_k @ self._in_zone)) ** 2
             inlet_c = np.where(self.holds_return, warm_c - fresh * rise_k, inlet_c)
-        return np.minimum(np.concatenate([supply_c, inlet_c, warm_c, *water], axis=2), _HOTTEST_C)
+        return np.minimum(np.concatenate([supply_c, inlet_c, warm_c, risen_k, *water], axis=2), _HOTTEST_C)
 
     def _rated_air_kw_k(self) -> Floats:
         """Without a figure, the units of a zone share the air that its servers draw at rated load."""
-        shared_kw_k = self._rated_kw * self._through_racks / SERVER_RISE_K / (self._moves_air @ self._in_zone)
+        on_duty = np.maximum((self._moves_air & ~self._standby.any(axis=0)) @ self._in_zone, 1)
+        shared_kw_k = self._rated_kw * self._through_racks / SERVER_RISE_K / on_duty
         stated_kw_k = np.array([unit.rated_airflow_kg_s or 0 for unit in self._site.units]) * AIR_KJ_KG_K
         return np.where(stated_kw_k > 0, stated_kw_k, self._in_zone @ shared_kw_k * self._moves_air)
 
@@ -218,7 +258,7 @@ class NameplateModel:
                     row[its_loop] = 0.01
                 case Regulates.WATER_TEMPERATURE:
                     row[its_loop + loops] = 1
-                case regulates if regulates is not Regulates.FREE_COOLING:
+                case regulates if regulates.dimension == TEMPERATURE:
                     row[its_units + units] = 1
         return steering, unsteered * ~steering.any(axis=0), fan_power
 
@@ -234,19 +274,18 @@ class NameplateModel:
         site = self._site
         credit = np.tile(np.array(credited, float), (len(Case), 1))
         credit[Case.OBSERVED] = running
-        rated_kw = np.array([unit.rated_capacity_kw or 1e9 for unit in site.units]) * self._moves_air
+        rated_kw = np.array([unit.rated_capacity_kw or _ANY_KW for unit in site.units]) * self._moves_air
         for at, zone in enumerate(site.zones):
             counted = credit[Case.RESERVE] * self._in_zone[:, at]
-            largest_first = np.lexsort([-rated_kw * counted, -self._air_kw_k * counted])
+            largest_first = np.lexsort([-rated_kw * counted, -self._air_kw_k * counted, self._standby.any(axis=0)])
             lost = largest_first[: zone.reserve.units_lost if zone.reserve else 0]
             credit[Case.RESERVE, lost] *= 1 - self._in_zone[lost, at]
-        capacity_kw = credit * rated_kw @ self._in_zone
-        capacity_kw[Case.OBSERVED] = np.inf
+        capacity_kw = credit * rated_kw
+        capacity_kw[Case.OBSERVED] = _ANY_KW
         credit = np.maximum(credit, _NO_CREDIT)
 
-        door_share = np.einsum(
-            "cu,ul,uz->clz", credit * self._share * self._is[UnitKind.REAR_DOOR], self._on_loop, self._in_zone
-        )
+        doors = self._share * self._is[UnitKind.REAR_DOOR] * SERVER_RISE_K / (SERVER_RISE_K + DOOR_APPROACH_K)
+        door_share = np.einsum("cu,ul,uz->clz", credit * doors, self._on_loop, self._in_zone)
         stated_kw_k = np.array([loop.rated_flow_kg_s or 0 for loop in site.loops]) * WATER_KJ_KG_K
         water_kw_k = np.where(
             stated_kw_k > 0, stated_kw_k, np.maximum(self._rated_kw @ self._to_loop, 1) / WATER_RISE_K

@@ -72,12 +72,13 @@ class AirUnit:
         self._speed = steering.get(Regulates.FAN_SPEED)
         self._pressure = steering.get(Regulates.UNDERFLOOR_PRESSURE)
         self._full_pressure_pa = 0.0 if self._pressure is None else 1.1 * site.controls[self._pressure].max
+        self._standby = steering.get(Regulates.STANDBY)
         self._damper = steering.get(Regulates.FREE_COOLING)
         self._free_below_c = spec.free_cooling_below_c
         if self._free_below_c is None and self._damper is not None:
             self._free_below_c = _FREE_COOLING_BELOW_C
 
-        self.available = self.running = True
+        self.available = self.enabled = self.running = True
         self._fan = 1.0
         self.flow_kg_s = self.rated_kg_s
         self.supply_c = self._reset_c = 18.0
@@ -93,6 +94,7 @@ class AirUnit:
 
     def step(self, dt_s: float, drive: Drive, around: Surroundings) -> None:
         self.available = not drive.tripped[self.at]
+        self.enabled = self.available and (self._standby is None or drive.setpoints[self._standby] > 0.5)
         self._return_c = intake_c = around.return_c
         flow_kw_k = AIR_KJ_KG_K * self.flow_kg_s
         setpoint_c = USUAL[self._holds] if self._temperature is None else drive.setpoints[self._temperature]
@@ -133,7 +135,7 @@ class AirUnit:
 
     def _aim(self, dt_s: float, setpoint_c: float, error_k: float) -> float:
         """The supply temperature that it wants. Under a return or room setpoint, an outer PI loop chooses that."""
-        self.running = self.available
+        self.running = self.enabled
         if self._holds_supply:
             return setpoint_c
         reset_c = self._reset_c - error_k * dt_s / _RETURN_RESET_S
@@ -178,7 +180,7 @@ class DxUnit(AirUnit):
         self._since_switch_s += dt_s
         over_k = error_k - _STAGE_GAP_K * (self.stages_ahead + self.stages_on)
         stages = self.stages_on
-        if not self.available:
+        if not self.enabled:
             stages = 0
         elif over_k > _DIFFERENTIAL_K and stages < self.spec.stages and self._since_switch_s >= _LEAST_REST_S:
             stages += 1
@@ -186,7 +188,7 @@ class DxUnit(AirUnit):
             stages -= 1
         if stages != self.stages_on:
             self.stages_on, self._since_switch_s = stages, 0.0
-        self.running = self.available and (stages > 0 or not self.stages_ahead)
+        self.running = self.enabled and (stages > 0 or not self.stages_ahead)
         opened = clip((error_k + 2 * _DIFFERENTIAL_K) / (2.5 * _DIFFERENTIAL_K), 0.0, 1.0)
         return self._return_c + opened * (_LEAST_SUPPLY_C - self._return_c)
 

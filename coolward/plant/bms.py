@@ -12,7 +12,7 @@ from coolward.site.equipment import UnitKind
 from coolward.site.points import Point
 from coolward.site.site import Site
 
-SANE = {q.TEMPERATURE: (4.0, 45.0), q.PERCENT: (0.0, 100.0), q.PRESSURE: (0.0, 150.0)}
+SANE = {q.TEMPERATURE: (4.0, 45.0), q.PERCENT: (0.0, 100.0), q.PRESSURE: (0.0, 150.0), q.PLAIN: (0.0, 1.0)}
 
 OPERATOR_PRIORITY = 8
 
@@ -24,6 +24,7 @@ USUAL = {
     Regulates.UNDERFLOOR_PRESSURE: 25.0,
     Regulates.PUMP_SPEED: 100.0,
     Regulates.FREE_COOLING: 100.0,
+    Regulates.STANDBY: 0.0,
 }
 USUAL_WATER_C = {UnitKind.CRAH: 7.0, UnitKind.REAR_DOOR: 18.0, UnitKind.CDU: 30.0}
 

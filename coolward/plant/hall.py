@@ -152,7 +152,7 @@ class Hall:
             lead, stages = int(self._clock_s / _ROTATION_S) % len(self._dx_units), 0
             for dx_unit in self._dx_units[lead:] + self._dx_units[:lead]:
                 dx_unit.stages_ahead = stages
-                stages += 0 if drive.tripped[dx_unit.at] else dx_unit.spec.stages
+                stages += dx_unit.spec.stages if dx_unit.enabled else 0
         power_kw = latent_kw = outdoor_kg_s = 0.0
         for unit in self.air_units:
             unit.step(dt_s, drive, around)

@@ -94,6 +94,8 @@ class Wiring:
                 self._wire(point, kind, at, nth)
         for point in sensors_of(zone, Role.RETURN):
             self._wire(point, Kind.RETURN, at)
+        for point in sensors_of(zone, Role.RISE):
+            self._bind(Reading(q.PLAIN, point), {Signal(Kind.RETURN, at): 1.0, Signal(Kind.COLD_AISLE, at): -1.0})
         for limit in zone.limits:
             if limit.loop is not None:
                 kind = Kind.WATER_SUPPLY if limit.role is Role.COOLANT_SUPPLY else Kind.WATER_RETURN

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from coolward.site.controls import Control
-from coolward.site.equipment import UnitKind
+from coolward.site.controls import Control, Regulates
+from coolward.site.equipment import Role, UnitKind
 from coolward.site.policy import EaseFirst
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats, Snapshot
@@ -24,7 +24,10 @@ class Demand:
         self._partners = [
             other
             for place, other in enumerate(site.controls)
-            if self._turn and other.sign == -control.sign and not {*sensors}.isdisjoint(_sensors(site, place))
+            if self._turn
+            and other.sign == -control.sign
+            and other.regulates is not Regulates.STANDBY
+            and not {*sensors}.isdisjoint(_sensors(site, place))
         ]
 
     def headroom_k(self, snapshot: Snapshot) -> Floats:
@@ -61,6 +64,7 @@ def _sensors(site: Site, at: int) -> list[tuple[int, float]]:
         if zone in site.zones_served[at] and limit.heat_max_c is not None
         if (cools_air if limit.loop is None else control.loop in (limit.loop, site.loops[limit.loop].source))
         if limit.loop is None or control.loop is not None
+        if limit.role is not Role.RISE or control.regulates.of_airflow
         for point in limit.points
     ]
 

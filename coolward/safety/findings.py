@@ -30,10 +30,9 @@ def crossed(site: Site, sensed: Sequence[Sensed]) -> Iterator[Finding]:
     """Only heat limits (S3), and only on real readings, however few."""
     for (zone, limit), seen in zip(site.limits, sensed, strict=True):
         if limit.heat_max_c is not None and seen.measured_high > limit.heat_max_c:
-            detail = (
-                f"{site.zones[zone].name} {limit.role} is {seen.measured_high:.1f} °C, over {limit.heat_max_c:.4g} °C"
-            )
-            yield Finding(Cause.LIMIT_CROSSED, detail, zone)
+            unit = limit.role.dimension.symbol
+            over = f"{seen.measured_high:.1f} {unit}, over {limit.heat_max_c:.4g} {unit}"
+            yield Finding(Cause.LIMIT_CROSSED, f"{site.zones[zone].name} {limit.role} is {over}", zone)
 
 
 def blind(site: Site, sensed: Sequence[Sensed], tripped: Trips, found: Iterable[Finding]) -> list[Finding]:

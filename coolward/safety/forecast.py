@@ -7,61 +7,32 @@ from typing import NamedTuple
 import numpy as np
 
 from coolward.models import ramp
-from coolward.models.nameplate import Case, NameplateModel, Node, Situation, Thermal
+from coolward.models.fitted import FittedModel
+from coolward.models.nameplate import Case, NameplateModel, Situation, Thermal
 from coolward.models.ramp import Ramps
 from coolward.safety import margin, situation
+from coolward.safety.bounds import Bound, bounds_of
 from coolward.safety.margin import Fit
-from coolward.safety.sensing import Sensed, sense
-from coolward.site.decision import Inputs
-from coolward.site.equipment import RATE_WINDOW_S, Limit, Role, UnitKind
+from coolward.safety.sensing import Sensed, Senses
+from coolward.site.decision import Action, Inputs
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 
 _UNTESTED_K = -1e6
 _FOR_EVER_S = 1e6
-_HUMIDITY_PER_K = -0.06  # relative humidity falls by this share of itself for each kelvin of warming
-
-# The node that a role's highest reading follows, and its lowest. The coldest inlet breathes pure supply air, and a
-# coil that is wet sets the dew point.
-_NODES = {
-    Role.INLET: (Node.INLET, Node.SUPPLY),
-    Role.RETURN: (Node.WARM, Node.WARM),
-    Role.ROOM: (Node.WARM, Node.WARM),
-    Role.COOLANT_SUPPLY: (Node.WATER, Node.WATER),
-    Role.COOLANT_RETURN: (Node.WATER_RETURN, Node.WATER_RETURN),
-    Role.HUMIDITY: (Node.SUPPLY, Node.INLET),
-    Role.DEW_POINT: (Node.SUPPLY, Node.SUPPLY),
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Bound:
-    """One side of a limit."""
-
-    limit: int
-    zone: int
-    label: str
-    value: float
-    upper: bool
-    heat: bool
-    scale: float
-    """Turns a reading into kelvin, signed so that higher is nearer the bound."""
-    node: int
-    slope: float
-    """Does the same for the node."""
-    cases: tuple[Case, ...]
-    cycles: bool = False
-    rate: bool = False
-    """The bound is on the distance from the node's own recent past, in kelvin."""
 
 
 class Memory(NamedTuple):
     time_s: float
     thermal: Thermal | None
     ramps: tuple[Ramps, ...]
-    sensed: tuple[Sensed | None, ...]
+    sensed: tuple[Sensed, ...] | None
     fits: tuple[Fit | None, ...]
     fewest_doubts: float = math.inf
+    lags: Floats | None = None
+    """The fitted model's state."""
+    dropped: bool = False
+    """The fitted model's error has grown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,125 +41,116 @@ class Forecast:
 
     by: Forecaster
     situation: Situation
+    lags: Floats | None
     offset_k: Floats
+    shares: Floats
     excess_k: Floats
     """Under the setpoints in force."""
     sensed: tuple[Sensed, ...]
     predicted: tuple[float, ...]
     margins: tuple[float, ...]
     surprised: tuple[Bound, ...]
+    dropped: bool
 
     def excess_of(self, actions: Floats) -> Floats:
         """[action, column]: the prediction plus its margin, less the bound. Above zero is not allowed."""
-        return self.by.pick(self.by.model.predict(self.situation, actions)) + self.offset_k
+        return self.by.pick(self.by.predict(self.situation, self.lags, actions), self.shares) + self.offset_k
 
 
 class Forecaster:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self.model = NameplateModel(site)
-        self._units = situation.Units(site, self.model.holds_return.tolist())
-        self._points = [np.array(limit.points, np.intp) for _, limit in site.limits]
-        self._bounds = [bound for at, (zone, limit) in enumerate(site.limits) for bound in self._sides(at, zone, limit)]
+    def __init__(self, site: Site, fitted: FittedModel | None = None) -> None:
+        self._site, self._model, self._fitted = site, NameplateModel(site), fitted
+        self._units, self._senses = situation.Units(site, self._model.holds_return.tolist()), Senses(site)
+        self._bounds = bounds_of(site, self._model, fitted)
+        self._twinned = {bound.limit for bound in self._bounds if bound.fitted}
         self._unattended = site.heartbeat is not None and not site.has_watchdog
         self.columns = [(bound, case) for bound in self._bounds for case in bound.cases]
-        self._cases = np.array([case for _, case in self.columns])
-        self._nodes = np.array([bound.node for bound, _ in self.columns])
+        cases = np.array([case for _, case in self.columns])
+        rows = cases * (self._model.nodes + len(self._twinned))
+        self._nodes = rows + [bound.node for bound, _ in self.columns]
+        self._rises = rows + [bound.rise_node or 0 for bound, _ in self.columns]
         self._slopes = np.array([bound.slope for bound, _ in self.columns])
         self.zones = np.array([bound.zone for bound, _ in self.columns])
         self.heat = np.array([bound.heat for bound, _ in self.columns])
-        self.guarded = self.heat & (self._cases != Case.EARLY)
+        self.guarded = self.heat & (cases != Case.EARLY)
         """No action can change the next moments, so EARLY only keeps a move from making them worse."""
+        self.seen = self.guarded & (cases != Case.HIGH)
+        """The futures that the load has shown it can bring, or that the site declares."""
 
     def start(self) -> Memory:
-        site = self._site
-        return Memory(
-            -math.inf, None, (Ramps(),) * len(site.zones), (None,) * len(site.limits), (None,) * len(self._bounds)
-        )
+        return Memory(-math.inf, None, (Ramps(),) * len(self._site.zones), None, (None,) * len(self._bounds))
 
-    def pick(self, nodes_c: Floats) -> Floats:
-        return nodes_c[:, self._cases, self._nodes] * self._slopes
+    def predict(self, now: Situation, lags: Floats | None, actions: Floats) -> Floats:
+        """[action, case, node]"""
+        nodes_c = self._model.predict(now, actions)
+        if self._fitted and lags is not None:
+            return np.concatenate([nodes_c, self._fitted.predict(lags, now, actions)], axis=2)
+        return nodes_c
+
+    def pick(self, nodes_c: Floats, shares: Floats) -> Floats:
+        flat_c = nodes_c.reshape(len(nodes_c), -1)
+        return flat_c.take(self._nodes, axis=1) * self._slopes + flat_c.take(self._rises, axis=1) * shares
 
     def look(self, memory: Memory, inputs: Inputs, in_force: Floats, guesses: int) -> tuple[Memory, Forecast]:
         """`in_force` has no NaN, but that many `guesses`."""
-        site, units, time_s, snapshot = self._site, self._units, inputs.time_s, inputs.snapshot
+        memory, now, sure = self._situate(memory, inputs, guesses)
+        lags = self._fitted.advance(memory.lags, now, in_force) if self._fitted else None
+        nodes_c = self.predict(now, lags, in_force[None])
+        thermal = self._model.observed(nodes_c[0, Case.OBSERVED])
+        if memory.thermal is None:  # the futures have to start from the state just found
+            now = now._replace(thermal=thermal)
+            nodes_c = self.predict(now, lags, in_force[None])
+        sensed, cases_c = self._senses.sense(memory.sensed, inputs), nodes_c[0].tolist()
+        fits = tuple(
+            [
+                margin.refit(fit, bound, sensed[bound.limit], cases_c[Case.OBSERVED], now.step_s, sure=sure)
+                for bound, fit in zip(self._bounds, memory.fits, strict=True)
+            ]
+        )
+        judged = [*zip(self._bounds, fits, strict=True)]
+        dropped = memory.dropped and Action.ACK not in inputs.actions
+        dropped |= sure and any(bound.fitted and fit and fit.has_drifted for bound, fit in judged)
+        trusted = all(now.credited) and not dropped  # it has seen no hall with a unit out
+
+        offsets_k, shares, surprised = [], [], []
+        predicted, margins = [math.nan] * len(sensed), [math.nan] * len(sensed)
+        for bound, fit in judged:
+            seen, offset_k = sensed[bound.limit], _UNTESTED_K
+            resting = bound.heat and bound.limit in self._twinned and bound.fitted != trusted
+            if fit and bound.rate:
+                offset_k = -fit.bias_k - bound.value
+            elif fit and not seen.blind:
+                margin_k = fit.margin_k(seen.age_s, cycles=bound.cycles) + bound.heat * seen.unproven_k
+                offset_k = fit.bias_k + margin_k - bound.scale * bound.value
+                if not resting:
+                    peak_k = max([fit.modelled_k(bound, cases_c[case]) for case in bound.cases if case != Case.EARLY])
+                    predicted[bound.limit] = (peak_k + fit.bias_k) / bound.scale
+                    margins[bound.limit] = margin_k / abs(bound.scale)
+                    if bound.heat and fit.surprise_k > margin.MODEL_ERROR_K:
+                        surprised.append(bound)
+            offsets_k += [_UNTESTED_K if resting and case != Case.RESERVE else offset_k for case in bound.cases]
+            shares += [fit.share if fit else 0.0] * len(bound.cases)
+
+        offsets, share = np.array(offsets_k), np.array(shares)
+        excess_k, figures = self.pick(nodes_c, share)[0] + offsets, (tuple(predicted), tuple(margins), tuple(surprised))
+        memory = Memory(inputs.time_s, thermal, memory.ramps, sensed, fits, memory.fewest_doubts, lags, dropped)
+        return memory, Forecast(self, now, lags, offsets, share, excess_k, sensed, *figures, dropped)
+
+    def _situate(self, memory: Memory, inputs: Inputs, guesses: int) -> tuple[Memory, Situation, bool]:
+        """Also tells whether the models are sure of their inputs."""
+        units, time_s, snapshot = self._units, inputs.time_s, inputs.snapshot
         step_s = min(time_s - memory.time_s, _FOR_EVER_S)
         running, credited = units.states(snapshot)
         ramps, loads_kw = [], []
-        for zone, before in zip(site.zones, memory.ramps, strict=True):
+        for zone, before in zip(self._site.zones, memory.ramps, strict=True):
             load_kw = situation.load_kw(zone, snapshot)
             guesses += math.isnan(load_kw)
             ramps.append(ramp.observe(before, time_s, step_s, load_kw, snapshot.age_s.item(zone.it_power)))
             loads_kw.append(situation.loads_kw(zone, ramps[-1], load_kw, unattended=self._unattended))
-        sure, doubts = not guesses and running == credited, guesses + credited.count(False)
-        if doubts < memory.fewest_doubts:  # all that was learned so far rested on more guesswork than this
+        if (doubts := guesses + credited.count(False)) < memory.fewest_doubts:
+            # All that was learned so far rested on more guesswork than this.
             memory, step_s = self.start()._replace(sensed=memory.sensed, fewest_doubts=doubts), _FOR_EVER_S
-        thermal = self.model.start() if memory.thermal is None else units.grounded(memory.thermal, snapshot)
-        now = Situation(
-            thermal, step_s, np.array(loads_kw).T, running, credited, units.water_c(memory.thermal, snapshot)
-        )
-        nodes_c = self.model.predict(now, in_force[None])
-        thermal = self.model.observed(nodes_c[0, Case.OBSERVED])
-        if memory.thermal is None:  # the futures have to start from the state just found
-            now = now._replace(thermal=thermal)
-            nodes_c = self.model.predict(now, in_force[None])
-
-        sensed = tuple(
-            sense(last, snapshot, points, limit.min_good_pct)
-            for last, points, (_, limit) in zip(memory.sensed, self._points, site.limits, strict=True)
-        )
-        cases_c: list[list[float]] = nodes_c[0].tolist()
-        fits, offsets_k, surprised = [], [], []
-        predicted, margins = [math.nan] * len(sensed), [math.nan] * len(sensed)
-        for bound, fit in zip(self._bounds, memory.fits, strict=True):
-            seen, modelled_k = sensed[bound.limit], bound.slope * cases_c[Case.OBSERVED][bound.node]
-            if bound.rate:
-                past_k = modelled_k if fit is None else margin.toward(fit.bias_k, modelled_k, step_s, RATE_WINDOW_S)
-                fit, offset_k = Fit(past_k, past_k, past_k, past_k, past_k), -past_k - bound.value
-            elif seen.blind:
-                offset_k = _UNTESTED_K
-            else:
-                measured_k = bound.scale * (seen.high if bound.upper else seen.low)
-                fit = margin.refit(fit, measured_k, modelled_k, seen.age_s, step_s, sure=sure)
-                margin_k = fit.margin_k(seen.age_s, cycles=bound.cycles)
-                offset_k = fit.bias_k + margin_k - bound.scale * bound.value
-                peak_k = max(bound.slope * cases_c[case][bound.node] for case in bound.cases if case != Case.EARLY)
-                predicted[bound.limit], margins[bound.limit] = (
-                    (peak_k + fit.bias_k) / bound.scale,
-                    margin_k / abs(bound.scale),
-                )
-                if bound.heat and fit.surprise_k > margin.MODEL_ERROR_K:
-                    surprised.append(bound)
-            fits.append(fit)
-            offsets_k += [offset_k] * len(bound.cases)
-
-        offsets = np.array(offsets_k)
-        excess_k = self.pick(nodes_c)[0] + offsets
-        forecast = Forecast(self, now, offsets, excess_k, sensed, tuple(predicted), tuple(margins), tuple(surprised))
-        return Memory(time_s, thermal, tuple(ramps), sensed, tuple(fits), memory.fewest_doubts), forecast
-
-    def _sides(self, at: int, zone: int, limit: Limit) -> list[Bound]:
-        """The upper bound comes last, so that it is the one whose prediction is reported."""
-        site, sides = self._site, []
-        name = f"{site.zones[zone].name} {limit.role.replace('_', ' ')}"
-        high_node, low_node = (
-            self.model.index(node, zone if limit.loop is None else limit.loop) for node in _NODES[limit.role]
-        )
-        cycles = not limit.role.of_coolant and any(u.kind is UnitKind.DX and u.zone == zone for u in site.units)
-        if rate_k_h := limit.max_rate_k_h:
-            # From one side of the recent past to the other, while that past moves too: three times this.
-            reach_k, label = rate_k_h * RATE_WINDOW_S / 3600 / 3, f"{name} rate of {rate_k_h:g} K/h"
-            for node, sign in dict.fromkeys((node, sign) for node in (high_node, low_node) for sign in (1, -1)):
-                sides.append(Bound(at, zone, label, reach_k, True, False, 1, node, sign, (Case.PRESENT,), rate=True))
-        for value, upper, node in (limit.min, False, low_node), (limit.max, True, high_node):
-            if value is None:
-                continue
-            heat, sign = upper and limit.heat_max_c is not None, 1 if upper else -1
-            per_k = _HUMIDITY_PER_K * max(value, 1) if limit.role is Role.HUMIDITY else 1.0
-            cases: tuple[Case, ...] = (Case.RISEN, Case.FALLEN)
-            if heat:
-                cases = (Case.HIGH, Case.FALLEN, Case.EARLY, *([Case.RESERVE] if site.zones[zone].reserve else []))
-            label = f"{name} {'max' if upper else 'min'} of {value:.4g} {limit.role.dimension.symbol}"
-            scale, slope = sign / abs(per_k), sign * math.copysign(1, per_k)
-            sides.append(Bound(at, zone, label, value, upper, heat, scale, node, slope, cases, cycles))
-        return sides
+        thermal = self._model.start() if memory.thermal is None else units.grounded(memory.thermal, snapshot)
+        water_c = units.water_c(memory.thermal, snapshot)
+        now = Situation(thermal, step_s, np.array(loads_kw).T, running, credited, water_c)
+        return memory._replace(ramps=tuple(ramps)), now, not guesses and running == credited

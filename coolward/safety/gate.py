@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from coolward.safety.grid import ROUNDING, snap, snap_to_safety
 from coolward.safety.ledger import Account, is_pending
-from coolward.site.controls import Control
+from coolward.site.controls import Control, Regulates
 from coolward.site.decision import Write
 from coolward.site.site import Site
 
@@ -33,6 +33,8 @@ def pace(site: Site, control: Control, account: Account, time_s: float) -> tuple
         step = 0.0
     low = value - step if control.sign >= 0 else -math.inf
     high = value + step if control.sign <= 0 else math.inf
+    if control.regulates is Regulates.STANDBY:
+        high = value
     if step:  # a value found outside the bounds comes inside in one move, since none between may be written
         low, high = min(low, control.max), max(high, control.min)
     return low, high

@@ -19,6 +19,7 @@ _DAY_S = 86_400.0
 class Account:
     in_force: float = math.nan
     last_seen: float = math.nan
+    changed_s: float = -math.inf
     lost_since_s: float = math.inf
     """Since when the equipment has reported no value."""
     found: float = math.nan
@@ -133,7 +134,8 @@ class Ledger:
             )
             if not math.isnan(now):
                 found = now if math.isnan(account.found) else account.found
-                account = replace(account, last_seen=now, found=found, lost_since_s=math.inf)
+                changed_s = time_s if abs(now - account.last_seen) > control.tolerance else account.changed_s
+                account = replace(account, last_seen=now, changed_s=changed_s, found=found, lost_since_s=math.inf)
         if not held:
             excused_s = time_s + follow_s(site, control)  # a hand-back may still be on its way
             account = replace(

@@ -15,6 +15,7 @@ from coolward.safety.ledger import Account
 from coolward.safety.reach import must_warm, reach
 from coolward.safety.rectifier import Corrected, Rectifier
 from coolward.safety.supervisor import Verdict
+from coolward.site.controls import Regulates
 from coolward.site.decision import Inputs, Setpoints, State, Write
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
@@ -102,13 +103,13 @@ class Planner:
     def _coldest(self, poll: Poll) -> Floats:
         coldest = poll.in_force.copy()
         for at, (control, account) in enumerate(zip(self._site.controls, poll.accounts, strict=True)):
-            if control.sign and account.movable and at not in poll.stuck:
+            if control.sign and account.movable and at not in poll.stuck and control.regulates is not Regulates.STANDBY:
                 coldest[at] = control.more_cooling(coldest[at], self._reach(poll, at)[control.sign > 0])
         return coldest
 
     def _urgent_wish(self, poll: Poll, verdict: Verdict, guarded: Corrected | None, at: int) -> Wish | None:
         control, account = self._site.controls[at], poll.accounts[at]
-        if must_warm(control, account, poll.dews_c[at]):
+        if must_warm(account, poll.dews_c[at]):
             low, high = self._reach(poll, at)
             return Wish(low + control.resolution, low, high, urgent=True)
         value = now = poll.in_force.item(at)

@@ -59,7 +59,7 @@ class Rectifier:
         """The least cooling, between `in_force` and `coldest`, that makes the setpoints safe."""
         by, failing = forecast.by, forecast.excess_k > 0
         best_k = forecast.excess_of(coldest[None])[0]
-        lost = np.flatnonzero(by.guarded & failing & (best_k > 0))
+        lost = np.flatnonzero(by.seen & failing & (best_k > 0))
         hopeless = {int(by.zones[at]): by.columns[at][0].label for at in lost}
         kept = by.guarded & ~np.isin(by.zones, [*hopeless])
         if not (kept & failing).any():

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coolward.site.decision import Inputs
+from coolward.site.site import Site
 from coolward.site.snapshot import Floats, Snapshot
 
 
@@ -18,9 +20,26 @@ class Sensed(NamedTuple):
     """Of the sensors that are good."""
     age_s: float
     blind: bool
+    doubted: bool = False
+    """A sensor is lost or suspect, so nothing may be concluded toward less cooling."""
+    unproven_k: float = 0.0
+    """How far a suspect reading lies above `high`. It counts against the limit, but the margin does not learn it."""
+    suspects: tuple[tuple[int, str], ...] = ()
+    """Each point, and why."""
 
 
-def sense(last: Sensed | None, snapshot: Snapshot, points: NDArray[np.intp], min_good_pct: float) -> Sensed:
+class Senses:
+    def __init__(self, site: Site) -> None:
+        self._limits = [(np.array(limit.points, np.intp), limit.min_good_pct) for _, limit in site.limits]
+
+    def sense(self, last: tuple[Sensed, ...] | None, inputs: Inputs) -> tuple[Sensed, ...]:
+        """For each of `Site.limits`."""
+        return tuple(
+            [_sense(last[at] if last else None, inputs.snapshot, *limit) for at, limit in enumerate(self._limits)]
+        )
+
+
+def _sense(last: Sensed | None, snapshot: Snapshot, points: NDArray[np.intp], min_good_pct: float) -> Sensed:
     values = snapshot.values[points]
     high = float(values.max())
     if not math.isnan(high):
@@ -40,4 +59,5 @@ def sense(last: Sensed | None, snapshot: Snapshot, points: NDArray[np.intp], min
         float(values[good].max()),
         float(snapshot.age_s[points][good].max()),
         bool(100 * good.sum() < min_good_pct * len(points)),
+        doubted=True,
     )

@@ -59,6 +59,7 @@ class Units:
             ]
             for zone in range(len(site.zones))
         ]
+        self._standby = {unit: c for c in site.controls if c.regulates is Regulates.STANDBY for unit in c.units}
         self._steered = {c.loop for c in site.controls if c.regulates is Regulates.WATER_TEMPERATURE}
 
     def _points_of(self, at: int, unit: Unit) -> list[int]:
@@ -71,9 +72,10 @@ class Units:
         """Whether each unit is running, at a best guess, and whether it may be counted on."""
         value, quality = snapshot.values.item, snapshot.quality.item
         running, credited = [], []
-        for unit, points in zip(self._site.units, self._links, strict=True):
-            # An on/off unit that is off starts on its own thermostat.
-            runs = 1.0 if unit.running is None or unit.kind is UnitKind.DX else value(unit.running)
+        for at, (unit, points) in enumerate(zip(self._site.units, self._links, strict=True)):
+            # An on/off unit that is off starts on its own thermostat. The model knows a standby unit by its control.
+            idle = unit.kind is UnitKind.DX or (at in self._standby and snapshot.in_force(self._standby[at]) == 0)
+            runs = 1.0 if unit.running is None or idle else value(unit.running)
             sound = 1.0 if unit.available is None else value(unit.available)
             reached = not points or any(quality(point) != Quality.STALE for point in points)
             running.append(runs != 0)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from coolward.site.controls import Regulates
 from coolward.site.errors import Mistake
 from coolward.site.points import POLLS_TO_STALE
 from coolward.site.quantities import TEMPERATURE
@@ -63,9 +64,10 @@ def _steering(site: Site) -> _Found:
             yield f"{key}.loop", "feeds no unit. Name it in a unit's `loop`."
         if any(not site.units[at].kind.moves_air for at in control.units):
             yield f"{key}.units", "names a rear_door or cdu. Steer its water instead, with `loop`."
+        how = control.regulates if control.regulates is Regulates.STANDBY else control.regulates.cools
         things = [f"unit {site.units[at].name}" for at in control.units]
         for thing in things if control.loop is None else [f"loop {site.loops[control.loop].name}"]:
-            if (other := steered.setdefault((thing, control.regulates.cools), control.name)) != control.name:
+            if (other := steered.setdefault((thing, how), control.name)) != control.name:
                 yield key, f"steers {thing} as controls.{other} does. Keep one."
 
 
@@ -121,7 +123,7 @@ def _sizes(site: Site) -> _Found:
             message = f"would warm its units' rated_airflow by {rise_k:.3g} K, where 5 to 20 K is usual."
             yield f"{key}.rated_it_power", f"{message} Check both numbers and their units."
         for place, limit in enumerate(zone.limits, 1):
-            if limit.heat_max_c is not None and limit.heat_max_c < _LEAST_HEAT_MAX_C:
+            if limit.role.dimension == TEMPERATURE and (limit.heat_max_c or math.inf) < _LEAST_HEAT_MAX_C:
                 yield f"{key}.limits[{place}].max", f"is {limit.heat_max_c:.3g} °C, which no hall can keep. {mend}"
             for point in written.intersection(limit.points):
                 yield f"{key}.limits[{place}].points", f"{site.point_names[point]!r} is a setpoint. Name a sensor."

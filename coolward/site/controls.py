@@ -26,12 +26,14 @@ class Regulates(StrEnum):
     PUMP_SPEED = "pump_speed"
     FREE_COOLING = "free_cooling"
     """How far a damper or a free-cooling valve may open."""
+    STANDBY = "standby"
+    """1 runs a spare unit. No policy can start it: `protect` does."""
 
     @property
     def dimension(self) -> q.Dimension:
         if self.endswith("temperature"):
             return q.TEMPERATURE
-        return q.PRESSURE if self is Regulates.UNDERFLOOR_PRESSURE else q.PERCENT
+        return {Regulates.UNDERFLOOR_PRESSURE: q.PRESSURE, Regulates.STANDBY: q.PLAIN}.get(self, q.PERCENT)
 
     @property
     def cools(self) -> str:
@@ -117,9 +119,24 @@ class Control(Table):
     settle_s: Seconds = 0.0
     """How long `feedback` may take to show a write."""
     writes_per_day: int | None = Field(None, ge=1)
+    min_run_s: Seconds = 1800.0
+    min_rest_s: Seconds = 300.0
     acquire: Steps = ()
     commit: Steps = ()
     release: Steps = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _standby_is_off_or_on(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        standby, fixed = (
+            written.get("regulates") == Regulates.STANDBY,
+            {"min": 0, "max": 1, "max_step": 1, "resolution": 1},
+        )
+        for key in written.keys() & ({*fixed, "safe", "cools"} if standby else {"min_run", "min_rest"}):
+            raise Mistake(f"does not apply to a control of {written.get('regulates')}. Remove it.", key)
+        return written | fixed if standby else written
 
     @field_validator("*", mode="before")
     @classmethod
@@ -193,7 +210,7 @@ class Control(Table):
         return self.min + (share + 1) / 2 * self.span
 
     def show(self, value: float) -> str:
-        return f"{round(value, 2):g} {self.regulates.dimension.symbol}"
+        return f"{round(value, 2):g} {self.regulates.dimension.symbol}".strip()
 
 
 class Heartbeat(Table):

@@ -25,6 +25,8 @@ class Role(StrEnum):
     INLET = "inlet"
     RETURN = "return"
     ROOM = "room"
+    RISE = "rise"
+    """Across the racks."""
     COOLANT_SUPPLY = "coolant_supply"
     COOLANT_RETURN = "coolant_return"
     HUMIDITY = "humidity"
@@ -32,7 +34,7 @@ class Role(StrEnum):
 
     @property
     def dimension(self) -> q.Dimension:
-        return q.PERCENT if self is Role.HUMIDITY else q.TEMPERATURE
+        return {Role.HUMIDITY: q.PERCENT, Role.RISE: q.DIFFERENCE}.get(self, q.TEMPERATURE)
 
     @property
     def of_moisture(self) -> bool:
@@ -70,7 +72,9 @@ class Limit(Table):
             raise Mistake("limits nothing. Add `max`, `min` or `max_rate`.")
         if self.min is not None and self.max is not None and self.min >= self.max:
             raise Mistake("is not below `max`. Swap them, or correct one.", "min")
-        if self.role.of_moisture and self.max_rate_k_h:
+        if self.role is Role.RISE and self.min is not None:
+            raise Mistake("does not apply to rise. Remove it.", "min")
+        if (self.role.of_moisture or self.role is Role.RISE) and self.max_rate_k_h:
             raise Mistake(f"does not apply to {self.role}. Remove it.", "max_rate")
         if self.role.of_coolant != (self.loop is not None):
             raise Mistake("belongs to every coolant limit, and to no other. Add or remove it.", "loop")
@@ -100,7 +104,7 @@ class Zone(Table):
 
     @model_validator(mode="after")
     def _has_a_heat_limit(self) -> Self:
-        if all(limit.heat_max_c is None for limit in self.limits):
+        if all(limit.heat_max_c is None or limit.role is Role.RISE for limit in self.limits):
             raise Mistake("has no heat limit, so nothing would keep it cool. Give a temperature a `max`.", "limits")
         return self
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from coolward.controller import Safeguards
 from coolward.daemon.state import StateFolder
 from coolward.history.journal import Journal
+from coolward.models.fitted import FittedModel
 from coolward.plant.plant import Plant
 from coolward.plant.world import World
 from coolward.policies.policy import digest
@@ -28,21 +29,30 @@ class Study:
     world: World
     days: float
     progress: Callable[[str, float], None] = lambda _policy, _share: None
+    believed: Site | None = None
+    """The controller's own copy of the site, to try it with a nameplate that is wrong."""
 
-    def run(self, policy: str, safeguards: Safeguards = Safeguards(), state: Path | None = None) -> Trace:
-        return asyncio.run(self._run(policy, safeguards, state))
+    def run(
+        self,
+        policy: str,
+        safeguards: Safeguards = Safeguards(),
+        state: Path | None = None,
+        fitted: FittedModel | None = None,
+    ) -> Trace:
+        """`state` takes its journal."""
+        return asyncio.run(self._run(policy, safeguards, state, fitted))
 
     def score(self, trace: Trace) -> Figures:
         return score(trace, self._full_cooling if (trace.heat_excess_k > 0).any() else None)
 
     @cached_property
     def _full_cooling(self) -> Trace:
-        """Held at the units themselves, so that no fault of a link or a sensor can make it warmer."""
+        """From the second poll, when a controller can first write. Held at the units, beyond any fault of a link."""
         with closing(self._make_plant()) as plant:
             recorder = Recorder(plant)
-            for _ in self._polls(FULL_COOLING):
+            for poll in self._polls(FULL_COOLING):
                 for at, control in enumerate(self.site.controls):
-                    if plant.bms.setpoints[at] != control.safe or not plant.time_s:
+                    if poll == 1 or (poll and plant.bms.setpoints[at] != control.safe):
                         plant.override(at, control.safe)
                 plant.advance(self.site.poll_period_s)
                 recorder.add(None)
@@ -58,9 +68,9 @@ class Study:
     def _make_plant(self) -> Callable[[], Plant]:
         return self.world.plants(self.site)
 
-    async def _run(self, name: str, safeguards: Safeguards, state: Path | None) -> Trace:
+    async def _run(self, name: str, safeguards: Safeguards, state: Path | None, fitted: FittedModel | None) -> Trace:
         with ExitStack() as stack:
-            site, live, journal = self.site, name != AS_FOUND, None
+            site, live, journal = self.believed or self.site, name != AS_FOUND, None
             policy = contender(site, name, self.world.seed)
             plant = stack.enter_context(closing(self._make_plant()))
             if state:
@@ -69,7 +79,14 @@ class Study:
                 journal = stack.enter_context(closing(Journal(folder.journal, site, mode, digest(policy))))
             start = datetime(2001, 1, 1, tzinfo=UTC) + timedelta(self.world.start_day)  # plainly not today
             simulation = Simulation(
-                plant, policy, live=live, safeguards=safeguards, journal=journal, start_utc_s=start.timestamp()
+                plant,
+                policy,
+                live=live,
+                safeguards=safeguards,
+                fitted=fitted,
+                site=site,
+                journal=journal,
+                start_utc_s=start.timestamp(),
             )
             recorder = Recorder(plant)
             for poll in self._polls(name):

@@ -8,9 +8,11 @@ from coolward.daemon.holder import Holder
 from coolward.daemon.record import RecordFile
 from coolward.drivers.simulator import SimulatedLink, SimulatedPoller
 from coolward.history.journal import Journal
+from coolward.models.fitted import FittedModel
 from coolward.plant.plant import Plant
 from coolward.policies.policy import Policy, ask
 from coolward.site.decision import Action, Decision, PolicyFailure, Proposal
+from coolward.site.site import Site
 
 _JOURNAL_LEAD = 50
 """Polls that a simulation may run ahead of the journal, which drops rows rather than hold a daemon up."""
@@ -24,16 +26,19 @@ class Simulation:
         *,
         live: bool = True,
         safeguards: Safeguards = Safeguards(),
+        fitted: FittedModel | None = None,
+        site: Site | None = None,
         journal: Journal | None = None,
         start_utc_s: float = 0.0,
     ) -> None:
-        site = plant.site
+        """`site` is what the controller believes, where that is not what the plant was built from."""
+        site = site or plant.site
         self.plant, self._policy, self._start_utc_s = plant, policy, start_utc_s
         self._poller = SimulatedPoller(plant)
         devices = [SimulatedLink(plant, at) for at in range(len(site.devices))]
         links = {point.name: devices[point.device] for point in site.points}
         holder = Holder(site, lambda wire: links[wire.name], RecordFile(None)) if live else None
-        self._cycle = Cycle(site, Controller(site, live=live, safeguards=safeguards), holder, journal)
+        self._cycle = Cycle(site, Controller(site, live=live, safeguards=safeguards, fitted=fitted), holder, journal)
         self._proposal: Proposal | PolicyFailure | None = None
         self.snapshot = self._poller.snapshot()
 
