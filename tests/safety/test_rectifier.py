@@ -63,8 +63,13 @@ def test_r2_the_worst_recent_ramp_is_expected_again_up_to_rated_power():
 
 
 def test_r3_an_inlet_is_its_reading_plus_the_change_in_supply_plus_a_share_of_the_change_in_rise():
+    bench = Bench(it_power=60, rack_inlet_1=17, rack_inlet_2=16.5, supply_air=16)
+    assert bench.set(supply_setpoint=17).poll().predicted[INLET] == pytest.approx(17 + 1 + 0.3 * 60 / 12.07, abs=0.05)
+
+
+def test_r3_an_inlet_that_is_warmer_than_the_model_says_is_taken_to_recirculate_more():
     bench = Bench(it_power=60, rack_inlet_1=19, rack_inlet_2=18, supply_air=16)
-    assert bench.set(supply_setpoint=17).poll().predicted[INLET] == pytest.approx(19 + 1 + 0.3 * 60 / 12.07, abs=0.05)
+    assert 19 + 0.5 * 60 / 12.07 < bench.last.predicted[INLET] < 19 + 0.6 * 60 / 12.07
 
 
 def test_r4_the_margin_widens_at_once_and_narrows_slowly():
