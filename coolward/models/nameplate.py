@@ -39,6 +39,7 @@ UNIT_LAG_S = 120.0
 
 _NO_CREDIT = 1e-3  # not zero, so that means over a zone's units stay defined
 _ANY_KW = 1e9
+_MOST_OVERLOAD_K = 30.0  # far past any limit, yet leaving the setpoints an effect below _HOTTEST_C
 _HOTTEST_C = 150.0
 
 
@@ -224,7 +225,7 @@ class NameplateModel:
         warm_c = settled_c + (thermal.warm_c - settled_c) * left
         warm_c[:, Case.RESERVE] += (settled_c[:, Case.PRESENT] - thermal.warm_c) * left[:, Case.RESERVE]
         # Heat beyond the units' capacity stays in the air, whatever their setpoints.
-        overload_k = np.maximum(rise_k * air_kw_k - capacity_kw, 0) * k_kw
+        overload_k = np.minimum(np.maximum(rise_k * air_kw_k - capacity_kw, 0) * k_kw, _MOST_OVERLOAD_K)
         supply_c, warm_c = supply_c + overload_k, warm_c + overload_k
         risen_k = warm_c - supply_c
         inlet_c = supply_c + recirculated * risen_k

@@ -7,6 +7,7 @@ import numpy as np
 from coolward.safety.forecast import Forecast
 from coolward.safety.grid import ROUNDING, snap_to_safety
 from coolward.safety.projection import TOLERANCE_K, Problem, project
+from coolward.site.controls import Regulates
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 
@@ -40,6 +41,8 @@ class Rectifier:
         self._span = np.array([control.span for control in site.controls])
         shares = np.array([control.resolution for control in site.controls]) / self._span
         self._coarse = [int(at) for at in np.argsort(-shares) if shares[at] > _COARSE]
+        self._signs = np.array([control.sign for control in site.controls])
+        self._standby = [at for at, control in enumerate(site.controls) if control.regulates is Regulates.STANDBY]
 
     def rectify(self, forecast: Forecast, wish: Floats, in_force: Floats, low: Floats, high: Floats) -> Corrected:
         """The allowed action nearest to `wish`.
@@ -51,7 +54,10 @@ class Rectifier:
         hard_k, soft_k = np.maximum(forecast.excess_k, np.where(heat, -SLACK_K, 0)), np.where(heat, np.inf, 0)
         free = np.clip(wish, low, high)
         beyond_k = forecast.excess_of(free[None])[0] - np.minimum(hard_k, soft_k)
-        action = self._solve(Problem(forecast.excess_of, wish, low, high, self._span, hard_k, soft_k, in_force))
+        problem = Problem(forecast.excess_of, wish, low, high, self._span, hard_k, soft_k, in_force)
+        for at in self._standby:
+            problem = self._stopped_if_it_can_be(problem, at)
+        action = self._solve(problem)
         held_back = beyond_k.max() > TOLERANCE_K and abs(action - free).max() > ROUNDING
         return Corrected(action, forecast.by.columns[beyond_k.argmax()][0].label if held_back else None)
 
@@ -70,6 +76,15 @@ class Rectifier:
         action = self._solve(Problem(forecast.excess_of, in_force, low, high, self._span, hard_k, soft_k, coldest))
         worst = np.where(kept, forecast.excess_k, -np.inf).argmax()
         return Corrected(action, by.columns[worst][0].label, (*hopeless.items(),))
+
+    def _stopped_if_it_can_be(self, problem: Problem, at: int) -> Problem:
+        """A standby unit stops whenever the other controls can make it up, however far they have to move."""
+        if problem.low[at] < problem.haven[at]:
+            coldest = np.select([self._signs > 0, self._signs < 0], [problem.high, problem.low], problem.haven)
+            stopped = problem._replace(haven=coldest).pinned(at, problem.low[at])
+            if project(stopped) is not None:
+                return stopped
+        return problem.pinned(at, problem.haven[at])
 
     def _solve(self, problem: Problem) -> Floats:
         """A control that moves in large steps is put on one first, and the others are then solved around it."""
