@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cyclopts import App, CycloptsError, Parameter
 
-from coolward.cli import certificates, check, demo, describe, operate, plant, simulate
+from coolward.cli import certificates, check, demo, describe, fit, operate, plant, simulate
 from coolward.site.errors import BadInput
 
 app = App(
@@ -18,7 +18,7 @@ app = App(
 )
 _COMMANDS: list[Callable[..., int | None]] = [
     demo.demo, describe.init, describe.discover, certificates.certificates, check.check,
-    operate.run, operate.ack, operate.release, plant.plant, simulate.simulate,
+    operate.run, operate.ack, operate.release, plant.plant, simulate.simulate, fit.fit,
 ]  # fmt: skip
 for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)

@@ -7,12 +7,13 @@ import time
 from collections.abc import Iterator
 from compression.zstd import ZstdError
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from queue import Empty, Full, Queue, ShutDown
+from typing import NamedTuple
 
 from coolward.history import records
 from coolward.site.decision import Decision, Inputs
@@ -202,17 +203,38 @@ def _holds_journal(db: sqlite3.Connection, path: Path) -> bool:
     return True
 
 
+class Run(NamedTuple):
+    number: int
+    points: list[str]
+    controls: list[str]
+    """By name, in the order of the run's snapshots and setpoints."""
+
+
+def read_runs(path: Path) -> list[Run]:
+    """Oldest first, and at least one. Raises `BadInput`."""
+    with _reading(path) as db:
+        query = "SELECT run, points, controls FROM runs ORDER BY run"
+        rows = db.execute(query).fetchall() if _holds_journal(db, path) else []
+        if not rows:
+            raise BadInput(f"{path}: holds no run yet. Name the journal of a daemon that has run.")
+        return [Run(number, json.loads(points), json.loads(controls)) for number, points, controls in rows]
+
+
 def read_cycles(path: Path, run: int | None = None) -> Iterator[tuple[Inputs, Decision]]:
     """The steps of a run in order, by default of the last. It may still be going on. Raises `BadInput`."""
+    runs = [found.number for found in read_runs(path)]
+    if run not in (None, *runs):
+        raise BadInput(f"{path}: has no run {run}. Choose one from {min(runs)} to {max(runs)}.")
+    with _reading(path) as db:
+        query = "SELECT snapshot, inputs, decision FROM cycles WHERE run = ? ORDER BY step"
+        for row in db.execute(query, (run or max(runs),)):
+            yield records.decode(*row)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
-            runs = [number for (number,) in db.execute("SELECT run FROM runs")] if _holds_journal(db, path) else []
-            if not runs:
-                raise BadInput(f"{path}: holds no run yet. Name the journal of a daemon that has run.")
-            if run not in (None, *runs):
-                raise BadInput(f"{path}: has no run {run}. Choose one from {min(runs)} to {max(runs)}.")
-            query = "SELECT snapshot, inputs, decision FROM cycles WHERE run = ? ORDER BY step"
-            for row in db.execute(query, (run or max(runs),)):
-                yield records.decode(*row)
+            yield db
     except (sqlite3.Error, ZstdError, ValueError) as error:
         raise BadInput(f"{path}: cannot be read as a journal: {error}. Check the path, or use a backup.") from None

@@ -1,0 +1,122 @@
+"""`fit`: a model from the earlier part of a history, judged on the later part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from coolward.models.fitted import FittedModel, fittable_limits, sensors_of
+from coolward.models.nameplate import EARLY_S, HORIZON_S
+from coolward.site.site import Site
+from coolward.site.snapshot import Floats
+from coolward.studies.fit_history import Sample, simulated
+from coolward.studies.fit_weights import Fitter, Replay
+from coolward.studies.simulate import Study
+
+HORIZONS_S = (EARLY_S, 300.0, HORIZON_S)
+LEAST_HOURS = 12.0
+FITTED, IN_USE, NAMEPLATE, NO_CHANGE = "fitted", "in use", "nameplate", "no change"
+
+_FITTED_SHARE = 0.75
+_LEAST_READ = 0.25  # of the time, for each sensor in each part
+_LEAST_SPREAD = 0.05  # a control's standard deviation, as a share of its range
+_TIE_K = 0.005
+
+
+@dataclass(frozen=True)
+class Error:
+    sensor: str
+    limit: str
+    horizon_s: float
+    mean_k: dict[str, float]
+    """Absolute, of each model."""
+    worst_under_k: float
+    """Of the fitted one."""
+
+
+@dataclass(frozen=True)
+class Report:
+    refusals: list[str]
+    """Why the model must not be used. Empty if it may be."""
+    hours: float = 0.0
+    """Of usable history."""
+    errors: list[Error] = field(default_factory=list)
+    unmoved: list[str] = field(default_factory=list)
+    """Controls that never moved enough to learn. Their effect is much as the nameplate model has it."""
+    unfitted: list[str] = field(default_factory=list)
+    """Heat limits that stay with the nameplate model."""
+
+
+def fit(site: Site, samples: Sequence[Sample], in_use: FittedModel | None = None) -> tuple[FittedModel | None, Report]:
+    """No model if the report refuses it. The model given is the very one that was judged."""
+    limits, sensors = fittable_limits(site), sensors_of(site)
+    labels = [f"{site.zones[zone].name} {limit.role.replace('_', ' ')}" for zone, limit in site.limits]
+    unfitted = [
+        labels[at] for at, (_, lim) in enumerate(site.limits) if lim.heat_max_c is not None and at not in limits
+    ]
+    if not limits:
+        why = "its units hold their return air or cycle their compressors, which only the nameplate model describes"
+        return None, Report([f"No limit of this site can be fitted: {why}."], unfitted=unfitted)
+    fitter, hours = Fitter(site), 0.0
+    if samples:
+        whole = fitter.replay(samples)
+        starts, _ = whole.pairs(HORIZON_S)
+        hours = sum(samples[at].step_s for at in starts) / 3600
+    if hours < LEAST_HOURS:
+        needs = f"{LEAST_HOURS:g} hours with every unit running and every load and setpoint known"
+        return None, Report([f"Fitting needs {needs}, and there are {hours:.1f}."], hours)
+    split = starts[round(_FITTED_SHARE * len(starts))]
+    earlier, later = whole.part(slice(split)), whole.part(slice(split, None))
+    if unread := [site.point_names[sensors[at][1]] for at in np.flatnonzero(_unread(earlier) | _unread(later))]:
+        mend = "Mend them or take them out of their limits, for one of them may be the hottest."
+        return None, Report([f"These sensors have too few good readings: {', '.join(unread)}. {mend}"], hours)
+
+    model = fitter.fit(samples[:split], earlier)
+    modelled_c = {FITTED: later.modelled_c(model)} | ({IN_USE: later.modelled_c(in_use)} if in_use else {})
+    modelled_c |= {NAMEPLATE: later.nameplate_c, NO_CHANGE: np.zeros_like(later.nameplate_c)}
+    errors = []
+    for horizon_s in HORIZONS_S:
+        misses_k = {name: _misses_k(later, series_c, horizon_s) for name, series_c in modelled_c.items()}
+        for at, (limit, point) in enumerate(sensors):
+            mean_k = {name: float(np.nanmean(np.abs(miss_k[:, at]))) for name, miss_k in misses_k.items()}
+            under_k = float(np.nanmax(misses_k[FITTED][:, at]))
+            errors.append(Error(site.point_names[point], labels[limit], horizon_s, mean_k, under_k))
+    spreads = np.array([sample.in_force for sample in samples[:split]])[earlier.settled].std(axis=0)
+    unmoved = [
+        c.name for c, spread in zip(site.controls, spreads, strict=True) if spread < _LEAST_SPREAD * (c.max - c.min)
+    ]
+    refusals = _worse(errors)
+    return None if refusals else model, Report(refusals, hours, errors, unmoved, unfitted)
+
+
+def fit_study(study: Study, policy: str = "random") -> FittedModel | None:
+    """From the study's days under `policy`, behind the safety layer. None if it is refused."""
+    return fit(study.believed or study.site, simulated(study, policy))[0]
+
+
+def _misses_k(history: Replay, modelled_c: Floats, horizon_s: float) -> Floats:
+    """How much more each sensor rose than a model that starts from its reading. NaN where it was not read."""
+    starts, ends = history.pairs(horizon_s)
+    beyond_k = history.measured_c - modelled_c
+    misses_k: Floats = beyond_k[ends] - beyond_k[starts]
+    return misses_k
+
+
+def _unread(history: Replay) -> Floats:
+    read = [np.isfinite(_misses_k(history, history.nameplate_c, horizon_s)) for horizon_s in HORIZONS_S]
+    unread: Floats = np.any([rows.sum(axis=0) <= _LEAST_READ * len(rows) for rows in read], axis=0)
+    return unread
+
+
+def _worse(errors: Sequence[Error]) -> list[str]:
+    """Each limit is judged alone, so that a gain at one cannot hide a loss at another."""
+    refusals = []
+    for limit in dict.fromkeys(error.limit for error in errors):
+        its = [error.mean_k for error in errors if error.limit == limit and error.horizon_s == HORIZON_S]
+        mean_k = {name: sum(by_model[name] for by_model in its) / len(its) for name in its[0]}
+        refusals += [
+            f"At the {limit}, its error is {mean_k[FITTED]:.2f} K, against {mean_k[name]:.2f} K for {rival}."
+            for name, rival in ((IN_USE, "the model in use"), (NAMEPLATE, "the nameplate model"))
+            if name in mean_k and not mean_k[FITTED] <= mean_k[name] + _TIE_K
+        ]
+    return refusals

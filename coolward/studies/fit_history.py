@@ -1,0 +1,117 @@
+"""The history that a model is fitted to: polls at which every input of the models was known."""
+
+import asyncio
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from coolward.history.journal import read_cycles, read_runs
+from coolward.models.fitted import sensors_of
+from coolward.models.nameplate import NameplateModel
+from coolward.safety import situation
+from coolward.safety.sensing import Senses
+from coolward.site.decision import Inputs, Setpoints
+from coolward.site.site import Site
+from coolward.site.snapshot import Floats, Quality, Snapshot
+from coolward.studies.contenders import contender
+from coolward.studies.simulate import Study
+from coolward.studies.simulation import Simulation
+
+_SPACING_S = 30.0
+_LONGEST_GAP_S = 300.0
+
+type Polls = Iterable[tuple[Inputs, Setpoints]]
+"""Of one run, in order, each with the setpoints in force."""
+
+
+class Sample(NamedTuple):
+    time_s: float
+    step_s: float
+    """Since the sample before. Infinite after a restart, a gap or a unit that was out."""
+    in_force: Setpoints
+    load_kw: tuple[float, ...]
+    water_c: tuple[float, ...]
+    sensors_c: Floats
+    """In the order of `sensors_of`. NaN where a reading is bad or suspect."""
+
+
+def samples_of(site: Site, polls: Polls) -> Iterator[Sample]:
+    """About two a minute, and one on each side of a change of setpoint."""
+    kept_s, skipped = -math.inf, None
+    for sample in _known(site, polls):
+        if skipped and (sample.in_force != skipped.in_force or math.isinf(sample.step_s)):
+            yield skipped._replace(step_s=skipped.time_s - kept_s)
+            kept_s = skipped.time_s
+        if math.isinf(sample.step_s):
+            kept_s = -math.inf
+        skipped = sample
+        if sample.time_s - kept_s >= _SPACING_S:
+            yield sample._replace(step_s=sample.time_s - kept_s)
+            kept_s, skipped = sample.time_s, None
+
+
+def _known(site: Site, polls: Polls) -> Iterator[Sample]:
+    units, senses = situation.Units(site, NameplateModel(site).holds_return.tolist()), Senses(site)
+    points = np.array([point for _, point in sensors_of(site)], np.intp)
+    last_s, sensed, longest_s = -math.inf, None, max(_LONGEST_GAP_S, 2 * site.poll_period_s)
+    for inputs, in_force in polls:
+        snapshot, sensed = inputs.snapshot, senses.sense(sensed, inputs)
+        running, credited = units.states(snapshot)
+        load_kw = tuple([situation.load_kw(zone, snapshot) for zone in site.zones])
+        if not all(running):
+            last_s = -math.inf
+        elif all(credited) and not math.isnan(sum(load_kw) + sum(in_force)):
+            sensors_c, step_s = snapshot.values[points], inputs.time_s - last_s
+            if suspects := [point for seen in sensed for point, _ in seen.suspects]:
+                sensors_c[np.isin(points, suspects)] = math.nan
+            last_s, step_s = inputs.time_s, step_s if 0 < step_s <= longest_s else math.inf
+            yield Sample(last_s, step_s, in_force, load_kw, units.water_c(None, snapshot), sensors_c)
+
+
+def journalled(site: Site, path: Path) -> list[Sample]:
+    """Every run, matched to today's site by name. Raises `BadInput`."""
+    samples: list[Sample] = []
+    for run in read_runs(path):
+        if any(control.name not in run.controls for control in site.controls):
+            continue
+        controls = [run.controls.index(control.name) for control in site.controls]
+        places = {name: at for at, name in enumerate(run.points)}
+        points = np.array([places.get(name, -1) for name in site.point_names])
+        same = tuple(run.points) == site.point_names
+        polls = (
+            (
+                inputs if same else replace(inputs, snapshot=_rearranged(inputs.snapshot, points)),
+                tuple([decision.in_force[at] for at in controls]),
+            )
+            for inputs, decision in read_cycles(path, run.number)
+        )
+        samples += samples_of(site, polls)
+    return samples
+
+
+def _rearranged(snapshot: Snapshot, points: Iterable[int]) -> Snapshot:
+    """Point -1 is one that the run did not have."""
+    at = np.asarray(points)
+    return Snapshot(
+        np.append(snapshot.values, math.nan)[at],
+        np.append(snapshot.quality, np.uint8(Quality.STALE))[at],
+        np.append(snapshot.age_s, math.inf)[at],
+    )
+
+
+def simulated(study: Study, policy: str = "random") -> list[Sample]:
+    """The study's days under `policy`, behind the safety layer on nameplate data."""
+    site = study.believed or study.site
+    with closing(study.world.plants(study.site)()) as plant:
+        simulation = Simulation(plant, contender(site, policy, study.world.seed), site=site)
+
+        async def run() -> Polls:
+            polls = range(round(study.days * 86_400 / site.poll_period_s))
+            return [(Inputs(plant.time_s, simulation.snapshot), (await simulation.poll()).in_force) for _ in polls]
+
+        return [*samples_of(site, asyncio.run(run()))]
