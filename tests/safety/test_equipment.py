@@ -13,6 +13,8 @@ SPARE = {
     "points.duty_running": {"device": "crac1", "address": "input:6", "type": "uint16"},
     "units.crac1.running": "duty_running",
     "units.crac2": {"kind": "crac", "zone": "hall", "rated_airflow": "12 kg/s", "running": "spare_running"},
+    "controls.supply.units": ["crac*"],
+    "controls.fan.units": ["crac*"],
     "controls.spare": {"point": "spare_enable", "regulates": "standby", "units": ["crac2"], "min_run": "20min"},
 }
 RISE = {
