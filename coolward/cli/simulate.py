@@ -13,6 +13,9 @@ from coolward.site.errors import BadInput
 
 MOST_DAYS = 366
 
+Ours = Literal["best", "nameplate", "fitted", "none"]
+Variant = Literal["safari-1", "safari-2", "safari-3", "safari-4.1", "safari-4.2", "simplex", "linear"]
+
 
 def simulate(
     site: SiteFile,
@@ -21,8 +24,8 @@ def simulate(
     policy: Annotated[Sequence[str], Parameter(show_default="site")] = ("site",),
     days: float = 1.0,
     world: WorldOptions = World(),
-    rectifier: Literal["best", "nameplate", "fitted", "none"] = "best",
-    guard: Annotated[bool, Parameter(negative="--no-guard")] = True,
+    rectifier: Literal[Ours, Variant] = "best",
+    guard: Annotated[bool | None, Parameter(negative="--no-guard")] = None,
     state: Path | None = None,
     report: Path | None = None,
     json: Json = False,
@@ -38,10 +41,11 @@ def simulate(
         Simulated days; fractions work.
     rectifier
         best is the model that `fit` left in --state, or else nameplate. none lets proposals through uncorrected.
+        The others are those of the Safari paper, as published.
     guard
-        --no-guard turns off the guard and protect.
+        The guard and protect. They are on by default, but off with the Safari paper's rectifiers.
     state
-        Write a journal in this folder.
+        Write a journal in this folder. The Safari paper's rectifiers learn from the one there, and write none.
     report
         Write an HTML page with the table and plots.
     """
@@ -52,9 +56,16 @@ def simulate(
     from coolward.site.load import load_site
     from coolward.studies.contenders import contender, listed
     from coolward.studies.simulate import Study
+    from coolward.studies.variants import VARIANTS, variant
 
     positive("--days", days, MOST_DAYS)
     loaded, names = load_site(site), listed(policy)
+    stand_in = None
+    if rectifier in VARIANTS:
+        # Were this run added to the journal, the next would learn from it.
+        stand_in, state = variant(loaded, rectifier, state), None
+    guard = stand_in is None if guard is None else guard
+    safeguards = Safeguards(rectifier != "none" and stand_in is None, guard, stand_in)
     if state and len(names) > 1:
         raise BadInput("--state: keeps the journal of one run. Give one --policy.")
     for name in names:  # a mistake in the last must not wait for the first to run
@@ -73,7 +84,7 @@ def simulate(
     log_nothing()
     with written(report, "--report") as write, progress() as show:
         study = Study(loaded, world, days, show)
-        traces = {name: study.run(name, Safeguards(rectifier != "none", guard), state, fitted) for name in names}
+        traces = {name: study.run(name, safeguards, state, fitted) for name in names}
         scores = {name: study.score(trace) for name, trace in traces.items()}
         title = f"{loaded.name}, {days:g} simulated day{'s' * (days != 1)}, seed {world.seed}"
         table = _table(scores)

@@ -20,6 +20,9 @@ from coolward.site.decision import Inputs, Setpoints, State, Write
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 
+type Rectify = Callable[[Poll, Floats, Floats, Floats], Corrected]
+"""A wish, and the lowest and highest values within reach, to the action to take."""
+
 
 @dataclass(frozen=True)
 class Safeguards:
@@ -28,6 +31,8 @@ class Safeguards:
     rectifier: bool = True
     guard: bool = True
     """And with it `protect`."""
+    stand_in: Rectify | None = None
+    """Corrects proposals where `rectifier` is off."""
 
 
 class Poll(NamedTuple):
@@ -52,6 +57,7 @@ class Plan(NamedTuple):
 class Planner:
     def __init__(self, site: Site, safeguards: Safeguards) -> None:
         self._site, self._safeguards, self._rectifier = site, safeguards, Rectifier(site)
+        self._correct: Rectify = self._ours if safeguards.rectifier else safeguards.stand_in or _uncorrected
 
     def guard(self, poll: Poll) -> Corrected | None:
         """None if the setpoints in force are safe. Controls that we cannot move are planned around."""
@@ -97,6 +103,9 @@ class Planner:
             doings.append("water is warmed to stay above the dew point")
         return Plan(writes, "; ".join(cause + doings) or "the setpoints in force are safe", binding, rectified)
 
+    def _ours(self, poll: Poll, wish: Floats, low: Floats, high: Floats) -> Corrected:
+        return self._rectifier.rectify(poll.forecast, wish, poll.in_force, low, high)
+
     def _reach(self, poll: Poll, at: int) -> tuple[float, float]:
         return reach(self._site, at, poll.accounts[at], poll.dews_c[at], poll.inputs, poll.forecast.sensed)
 
@@ -138,9 +147,11 @@ class Planner:
             slowest, fastest = pace(site, site.controls[at], poll.accounts[at], poll.inputs.time_s)
             if max(least, slowest) <= min(most, fastest):
                 low[at], high[at] = max(least, slowest), min(most, fastest)
-        corrected = Corrected(np.clip(wish, low, high), None)
-        if self._safeguards.rectifier:
-            corrected = self._rectifier.rectify(poll.forecast, wish, poll.in_force, low, high)
+        corrected = self._correct(poll, wish, low, high)
         for at, (least, most) in free.items():
             wishes[at] = Wish(corrected.action.item(at), least, most)
         return corrected, bool(abs(corrected.action - wish).max() < ROUNDING)
+
+
+def _uncorrected(_poll: Poll, wish: Floats, low: Floats, high: Floats) -> Corrected:
+    return Corrected(np.clip(wish, low, high), None)
