@@ -49,3 +49,23 @@ def test_a_soft_limit_gives_way_to_a_hard_one():
 
 def test_there_is_no_answer_where_nothing_passes():
     assert project(problem(lambda actions: line(actions) + 11, (8, 6))) is None
+
+
+def test_a_limit_that_binds_is_found_behind_many_that_look_worse():
+    def many(actions):
+        return np.column_stack([np.outer(actions[:, 0] - 2, np.linspace(1, 2, 1000)), actions[:, 1] - 5])
+
+    assert project(problem(many, (9, 6), hard=np.zeros(1001), soft=np.full(1001, np.inf))) == pytest.approx((2, 5))
+
+
+def test_a_limit_that_no_control_can_mend_does_not_hang_the_search():
+    def stuck(actions):
+        return np.ones((len(actions), 1000))
+
+    assert project(problem(stuck, (9, 6), hard=np.zeros(1000), soft=np.full(1000, np.inf))) is None
+
+
+def test_every_one_of_many_controls_is_moved():
+    ones = np.ones(40)
+    found = project(Problem(lambda actions: actions - 1, 2 * ones, 0 * ones, 3 * ones, ones, 0 * ones, ones, 0 * ones))
+    assert found == pytest.approx(ones)
