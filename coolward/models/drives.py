@@ -11,13 +11,15 @@ from coolward.site.snapshot import Floats
 _OF_ZONE = ("air", "load", "1/airflow", "1/airflow^2", "rise", "rise^2")
 _OF_LOOP = ("water", "1/pump", "load/pump")
 _DOOR_EXHAUST_K = 2 * SERVER_RISE_K  # over the water, at rated load
+_WALLS_C = (18.0, 24.0)
 
 
 class Drives:
     """Loads are shares of the rated one, and flows are shares of the most."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self._flows = site, NameplateModel(site).flows
+        nameplate = NameplateModel(site)
+        self._flows = nameplate.flows
         zones, loops, controls = site.zones, site.loops, site.controls
         self._per_kw = np.array([1 / zone.rated_it_power_kw for zone in zones])
         self._fed = np.zeros((len(zones), len(loops)))
@@ -30,7 +32,7 @@ class Drives:
         self._doors = doors / np.maximum(doors.sum(axis=0), 1)
 
         every = (True,) * len(site.units)
-        sound = Situation(NameplateModel(site).start(), 0, np.zeros(0), every, every, (0.0,) * len(loops))
+        sound = Situation(nameplate.start(), 0, np.zeros(0), every, every, (0.0,) * len(loops))
         self._most = np.array([control.max for control in controls])
         ends = self._flows(sound, np.array([[control.min for control in controls], self._most])).air_kw_k
         # Units that have stopped must not leave an absurd past in the slow lags.
@@ -45,7 +47,7 @@ class Drives:
         blown = [{at for at, u in enumerate(site.units) if u.zone == z and u.kind.moves_air} for z in range(len(zones))]
         self._mix_varies = any(team & units and units - team for team in teams for units in blown)
 
-        of_zone = _OF_ZONE + ("mixed",) * self._any_doors
+        of_zone = _OF_ZONE + (("doors",) if self._any_doors else tuple(f"walls at {c:g} degC" for c in _WALLS_C))
         self._drives = [(kind, zone.name, {at}) for kind in of_zone for at, zone in enumerate(zones)]
         self._drives += [
             (kind, loop.name, {*np.flatnonzero(self._fed[:, at]).tolist()})
@@ -74,6 +76,10 @@ class Drives:
             # The less air the units bring, the more of an inlet's comes through the doors.
             exhaust_c, need = water_c @ self._doors + _DOOR_EXHAUST_K * load, thin + rise
             drives.append(aim_c + need / (need + 4) * np.maximum(exhaust_c - aim_c, 0))
+        else:
+            # Ducts and floors warm cold air on its way, and the more so the slower it goes.
+            soaked = thin / (thin + 3)
+            drives += [aim_c + soaked * np.maximum(wall_c - aim_c, 0) for wall_c in _WALLS_C]
         if self._any_water:
             slow = zero[..., :1] + 1 / pump
             drives += [zero[..., :1] + water_c, slow, load @ self._fed * slow]

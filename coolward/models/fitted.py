@@ -21,7 +21,7 @@ from coolward.site.snapshot import Floats
 
 FORMAT = 1
 """Goes up whenever the drives or the lags change their meaning."""
-LAGS_S = np.array([20.0, 80.0, 240.0, 720.0, 3600.0])
+LAGS_S = np.array([20.0, 70.0, 180.0, 400.0, 1200.0, 3600.0])
 
 _RATES = -1 / LAGS_S[:, None]
 _MOST_MB = 100

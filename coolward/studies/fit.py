@@ -9,7 +9,7 @@ from coolward.models.fitted import FittedModel, fittable_limits, sensors_of
 from coolward.models.nameplate import EARLY_S, HORIZON_S
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
-from coolward.studies.fit_history import Sample, simulated
+from coolward.studies.fit_history import EXPLORERS, Sample, simulated
 from coolward.studies.fit_weights import Fitter, Replay
 from coolward.studies.simulate import Study
 
@@ -89,9 +89,9 @@ def fit(site: Site, samples: Sequence[Sample], in_use: FittedModel | None = None
     return None if refusals else model, Report(refusals, hours, errors, unmoved, unfitted)
 
 
-def fit_study(study: Study, policy: str = "random") -> FittedModel | None:
-    """From the study's days under `policy`, behind the safety layer. None if it is refused."""
-    return fit(study.believed or study.site, simulated(study, policy))[0]
+def fit_study(study: Study, policies: Sequence[str] = EXPLORERS) -> FittedModel | None:
+    """From the study's days under `policies` in turn, behind the safety layer. None if it is refused."""
+    return fit(study.believed or study.site, simulated(study, policies))[0]
 
 
 def _misses_k(history: Replay, modelled_c: Floats, horizon_s: float) -> Floats:

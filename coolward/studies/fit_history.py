@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,15 +13,20 @@ import numpy as np
 from coolward.history.journal import read_cycles, read_runs
 from coolward.models.fitted import sensors_of
 from coolward.models.nameplate import NameplateModel
+from coolward.policies.policy import Policy
 from coolward.safety import situation
 from coolward.safety.sensing import Senses
-from coolward.site.decision import Inputs, Setpoints
+from coolward.site.decision import Inputs, Proposal, Setpoints
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats, Quality, Snapshot
 from coolward.studies.contenders import contender
 from coolward.studies.simulate import Study
 from coolward.studies.simulation import Simulation
 
+EXPLORERS = ("hostile", "random")
+"""Between them they move every control, and as near to the limits as the safety layer allows."""
+
+_TURN_S = 2.5 * 3600
 _SPACING_S = 30.0
 _LONGEST_GAP_S = 300.0
 
@@ -104,11 +109,21 @@ def _rearranged(snapshot: Snapshot, points: Iterable[int]) -> Snapshot:
     )
 
 
-def simulated(study: Study, policy: str = "random") -> list[Sample]:
-    """The study's days under `policy`, behind the safety layer on nameplate data."""
+@dataclass(frozen=True)
+class Turns:
+    """Several policies, a few hours each."""
+
+    policies: Sequence[Policy]
+
+    def propose(self, time_s: float, snapshot: Snapshot) -> Proposal:
+        return self.policies[int(time_s / _TURN_S) % len(self.policies)].propose(time_s, snapshot)
+
+
+def simulated(study: Study, policies: Sequence[str] = EXPLORERS) -> list[Sample]:
+    """The study's days under `policies` in turn, behind the safety layer on nameplate data."""
     site = study.believed or study.site
     with closing(study.world.plants(study.site)()) as plant:
-        simulation = Simulation(plant, contender(site, policy, study.world.seed), site=site)
+        simulation = Simulation(plant, Turns([contender(site, name, study.world.seed) for name in policies]), site=site)
 
         async def run() -> Polls:
             polls = range(round(study.days * 86_400 / site.poll_period_s))

@@ -22,7 +22,7 @@ SETTLING_S = 1800.0
 _FOR_EVER_S = 1e6
 _SLACK_S = 60.0
 # Beside the changes over a horizon, which are what the safety layer asks for:
-_LEVELS_WEIGHT, _NAMEPLATE_WEIGHT, _RIDGE = 0.1, 1e-4, 1e-7
+_LEVELS_WEIGHT, _NAMEPLATE_WEIGHT, _RIDGE = 0.3, 1e-4, 1e-7
 _PROBES = 200
 _MOST_SHARE = 0.6
 

@@ -1,0 +1,149 @@
+import json
+import math
+import shutil
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from coolward.cli.fit import fit as command
+from coolward.daemon.logs import log_nothing
+from coolward.daemon.state import StateFolder
+from coolward.history.journal import Journal, read_cycles
+from coolward.models.fitted import FittedModel, sensors_of
+from coolward.models.nameplate import Case, NameplateModel
+from coolward.plant.world import World
+from coolward.site.errors import BadInput
+from coolward.site.site import Mode
+from coolward.site.snapshot import Snapshot
+from coolward.studies.fit import FITTED, NAMEPLATE, NO_CHANGE, fit
+from coolward.studies.fit_history import journalled, samples_of
+from coolward.studies.fit_weights import Fitter
+from coolward.studies.simulate import Study
+from tests.bench import Bench
+from tests.plant.sites import CONFIGS, shipped
+
+SITE = shipped("demo")
+
+
+@pytest.fixture(scope="module")
+def journal(tmp_path_factory):
+    log_nothing()
+    Study(SITE, World(), 0.6).run("random", state=(state := tmp_path_factory.mktemp("state")))
+    return StateFolder(state).journal
+
+
+@pytest.fixture(scope="module")
+def samples(journal):
+    return journalled(SITE, journal)
+
+
+def test_it_beats_the_nameplate_and_no_change_on_later_data(samples):
+    model, report = fit(SITE, samples)
+    assert model
+    assert not report.unmoved
+    assert len(report.errors) == 3 * len(sensors_of(SITE))
+    for error in report.errors[-len(sensors_of(SITE)) :]:
+        assert error.mean_k[FITTED] < min(error.mean_k[NAMEPLATE], error.mean_k[NO_CHANGE] / 2)
+
+
+def test_the_later_data_is_not_fitted_to(samples):
+    changed = samples[:-200] + [sample._replace(sensors_c=sample.sensors_c + 0.1) for sample in samples[-200:]]
+    assert (fit(SITE, changed)[0].weights == fit(SITE, samples)[0].weights).all()
+
+
+def test_it_keeps_a_hostile_policy_within_the_limits(samples):
+    trace = Study(SITE, World(start="07-09"), 0.1).run("hostile", fitted=fit(SITE, samples)[0])
+    assert trace.heat_excess_k.max() < 0
+
+
+def test_a_model_worse_than_the_nameplate_is_refused(samples):
+    numb = [
+        sample._replace(sensors_c=np.full_like(sample.sensors_c, 22)) for sample in samples[: len(samples) * 2 // 3]
+    ]
+    model, report = fit(SITE, numb + samples[len(numb) :])
+    assert model is None
+    assert "for the nameplate model" in report.refusals[0]
+
+
+def test_a_model_worse_than_the_one_in_use_is_refused(samples):
+    damped = [sample._replace(sensors_c=sample.sensors_c * 0.7) for sample in samples[: len(samples) * 3 // 4]]
+    model, report = fit(SITE, damped + samples[len(damped) :], fit(SITE, samples)[0])
+    assert model is None
+    assert any("for the model in use" in refusal for refusal in report.refusals)
+
+
+def test_a_control_that_never_moved_is_named_and_keeps_its_effect(samples):
+    first = samples[-1]
+    still = [first._replace(time_s=30.0 * n, step_s=30.0 if n else math.inf) for n in range(2000)]
+    model, report = fit(SITE, still)
+    assert report.unmoved == [control.name for control in SITE.controls]
+    now = Fitter(SITE).situation(first, NameplateModel(SITE).start())
+    cool = np.array([control.safe for control in SITE.controls])
+    eased = cool + np.diag([control.least_cooling - control.safe for control in SITE.controls])
+    cases_c = model.predict(model.advance(None, now, cool), now, eased)
+    assert (cases_c[:, Case.PRESENT] > cases_c[:, Case.OBSERVED] + 2).all()
+
+
+def test_lost_readings_are_left_out_but_a_sensor_that_is_always_lost_is_named(samples):
+    def losing(every):
+        lost = np.array([math.nan] + [0] * (len(sensors_of(SITE)) - 1))
+        return [s if n % every else s._replace(sensors_c=s.sensors_c + lost) for n, s in enumerate(samples)]
+
+    assert isinstance(fit(SITE, losing(7))[0], FittedModel)
+    assert "too few good readings: rack_inlet_1." in fit(SITE, losing(1))[1].refusals[0]
+
+
+@pytest.mark.parametrize("kept", [0, 1, 500])
+def test_a_short_history_is_refused(samples, kept):
+    assert "needs 12 hours" in fit(SITE, samples[:kept])[1].refusals[0]
+
+
+@pytest.mark.parametrize(
+    ("readings", "duration_s", "breaks"),
+    [({"running": 0}, 60, 1), ({"it_power": math.nan}, 60, 0), ({"it_power": math.nan}, 600, 1)],
+)
+def test_a_unit_out_or_a_long_gap_breaks_the_history(readings, duration_s, breaks):
+    bench, polls = Bench("energyplus-dx", live=False), []
+    points = {"running": bench.site.units[0].running, "it_power": bench.site.zones[0].it_power}
+    bad = {bench.site.point_names[points[name]]: value for name, value in readings.items()}
+    good = {name: bench.inputs.snapshot.values[bench.site.point_names.index(name)] for name in bad}
+    for changes, lasts_s in (good, 120), (bad, duration_s), (good, 120):
+        for _ in range(round(lasts_s / bench.site.poll_period_s)):
+            in_force = bench.set(changes).poll().in_force
+            polls.append((bench.inputs, in_force))
+    kept = [*samples_of(bench.site, polls)]
+    assert sum(math.isinf(sample.step_s) for sample in kept) == 1 + breaks
+    assert np.isfinite([sample.load_kw for sample in kept]).all()
+
+
+def test_runs_are_matched_by_name_while_the_journal_is_being_written(journal, samples, tmp_path):
+    shutil.copy(journal, path := tmp_path / "journal.sqlite")
+    other = replace(SITE, controls=SITE.controls[::-1])
+    other.__dict__["point_names"] = SITE.point_names[::-1]
+    with closing(Journal(path, other, Mode.LIVE, "")) as writing:
+        for _, (inputs, decision) in zip(range(100), read_cycles(journal), strict=False):
+            seen = inputs.snapshot
+            inputs = replace(inputs, snapshot=Snapshot(seen.values[::-1], seen.quality[::-1], seen.age_s[::-1]))
+            stored = writing.append(inputs, replace(decision, in_force=decision.in_force[::-1]), 0, durable=False)
+        assert stored.result(10)
+        second = journalled(SITE, path)[len(samples) :]
+    assert len(second) > 10
+    np.testing.assert_equal(second, samples[: len(second)])
+
+
+def test_the_command_writes_a_model_and_keeps_it_when_the_next_is_refused(journal, tmp_path, capsys):
+    shutil.copy(journal, (folder := StateFolder(tmp_path)).journal)
+    assert command(CONFIGS / "demo.toml", state=tmp_path, json=True) == 0
+    assert json.loads(capsys.readouterr().out)["accepted"]
+    assert folder.fitted(SITE)
+    before = folder.model.read_bytes()
+    assert command(CONFIGS / "telecom.toml", state=tmp_path) == 1
+    assert "No limit of this site can be fitted" in capsys.readouterr().out
+    assert folder.model.read_bytes() == before
+
+
+def test_the_command_needs_a_journal(tmp_path):
+    with pytest.raises(BadInput, match="does not exist"):
+        command(CONFIGS / "demo.toml", state=tmp_path)
