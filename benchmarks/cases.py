@@ -1,11 +1,14 @@
 """The shipped sites, each with the plant that it describes. EnergyPlus needs the models in ../shared/data."""
 
 import sys
+from functools import cache
 from pathlib import Path
 
 from coolward.daemon.logs import log_nothing
+from coolward.models.fitted import fittable_limits
 from coolward.plant.world import World
 from coolward.site.load import load_site
+from coolward.studies.fit import fit_study
 from coolward.studies.simulate import Study
 
 ROOT = Path(__file__).parents[1]
@@ -24,3 +27,10 @@ def study(site, days, **world):
         plant = f"energyplus:{DATA / 'energyplus' / MODELS[site]}"
         world = {"plant": plant, "weather": DATA / "weather/chicago.epw", "server_curve": "mild"} | world
     return Study(load_site(ROOT / f"configs/{site}.toml"), World(**world), days)
+
+
+@cache
+def fitted(site, seed):
+    """From two June days of `random` behind the safety layer, on the default load. None if `fit` refuses it."""
+    made = study(site, 2, seed=seed, start="06-01")
+    return fit_study(made) if fittable_limits(made.site) else None

@@ -114,13 +114,18 @@ class Forecaster:
 
         offsets_k, shares, surprised = [], [], []
         predicted, margins = [math.nan] * len(sensed), [math.nan] * len(sensed)
-        for bound, fit in judged:
+        for (bound, fit), last in zip(judged, memory.fits, strict=True):
             seen, offset_k = sensed[bound.limit], _UNTESTED_K
+            if bound.heat and seen.unproven_k:  # judged as if it were true, but not remembered
+                believed = seen._replace(high=seen.high + seen.unproven_k)
+                fit = margin.refit(last, bound, believed, cases_c[Case.OBSERVED], now.step_s, sure=sure)
             resting = bound.heat and bound.limit in self._twinned and bound.fitted != trusted
             if fit and bound.rate:
                 offset_k = -fit.bias_k - bound.value
+            elif seen.blind and bound.heat and seen.measured_high > bound.value:
+                offset_k = -_UNTESTED_K
             elif fit and not seen.blind:
-                margin_k = fit.margin_k(seen.age_s, cycles=bound.cycles) + bound.heat * seen.unproven_k
+                margin_k = fit.margin_k(seen.age_s, cycles=bound.cycles)
                 offset_k = fit.bias_k + margin_k - bound.scale * bound.value
                 if not resting:
                     peak_k = max([fit.modelled_k(bound, cases_c[case]) for case in bound.cases if case != Case.EARLY])
@@ -141,12 +146,13 @@ class Forecaster:
         units, time_s, snapshot = self._units, inputs.time_s, inputs.snapshot
         step_s = min(time_s - memory.time_s, _FOR_EVER_S)
         running, credited = units.states(snapshot)
+        proven = bool(self._fitted) and all(credited) and not memory.dropped
         ramps, loads_kw = [], []
         for zone, before in zip(self._site.zones, memory.ramps, strict=True):
             load_kw = situation.load_kw(zone, snapshot)
             guesses += math.isnan(load_kw)
             ramps.append(ramp.observe(before, time_s, step_s, load_kw, snapshot.age_s.item(zone.it_power)))
-            loads_kw.append(situation.loads_kw(zone, ramps[-1], load_kw, unattended=self._unattended))
+            loads_kw.append(situation.loads_kw(zone, ramps[-1], load_kw, unattended=self._unattended, proven=proven))
         if (doubts := guesses + credited.count(False)) < memory.fewest_doubts:
             # All that was learned so far rested on more guesswork than this.
             memory, step_s = self.start()._replace(sensed=memory.sensed, fewest_doubts=doubts), _FOR_EVER_S

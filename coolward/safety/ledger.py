@@ -167,7 +167,8 @@ class Ledger:
                 continue
             if (enable := place - len(control.feedback)) >= 0:
                 step = self._enables[at][enable]
-                if self._site.points[step.point].raw(before) == step.value:
+                point = self._site.points[step.point]
+                if math.isclose(before, step.value * point.gain + point.offset, abs_tol=1e-9):
                     return True
             elif not self._explained(at, accounts, now, inputs.time_s, dew_c):
                 return True

@@ -23,15 +23,18 @@ def load_kw(zone: Zone, snapshot: Snapshot) -> float:
     return reading_kw if reading_kw > 0 else math.nan
 
 
-def loads_kw(zone: Zone, ramps: Ramps, reading_kw: float, *, unattended: bool) -> list[float]:
-    """The zone's load in each `Case`. An `unattended` one has no watchdog to take over from us."""
+def loads_kw(zone: Zone, ramps: Ramps, reading_kw: float, *, unattended: bool, proven: bool = False) -> list[float]:
+    """The zone's load in each `Case`. An `unattended` one has no watchdog to take over from us.
+
+    What a rise in load does is `proven` while a fitted model is in use.
+    """
     rated_kw = zone.rated_it_power_kw
     observed_kw = rated_kw if math.isnan(ramps.load_kw) else ramps.load_kw
     present_kw = max(rated_kw, observed_kw) if math.isnan(reading_kw) else reading_kw
     most_kw = max(rated_kw, present_kw)
     risen_kw = min(most_kw, present_kw + ramps.rise_kw)
     high_kw = most_kw if unattended or ramps.seen_s < ramp.LEARNING_S else risen_kw
-    high_kw += _DOUBT * ramps.rising_kw
+    high_kw += 0 if proven else _DOUBT * ramps.rising_kw
     cases = {
         Case.OBSERVED: observed_kw,
         Case.PRESENT: present_kw,
