@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coolward.models.fitted import FittedModel, fittable_limits, sensors_of
 from coolward.models.nameplate import EARLY_S, HORIZON_S
@@ -102,9 +103,9 @@ def _misses_k(history: Replay, modelled_c: Floats, horizon_s: float) -> Floats:
     return misses_k
 
 
-def _unread(history: Replay) -> Floats:
+def _unread(history: Replay) -> NDArray[np.bool_]:
     read = [np.isfinite(_misses_k(history, history.nameplate_c, horizon_s)) for horizon_s in HORIZONS_S]
-    unread: Floats = np.any([rows.sum(axis=0) <= _LEAST_READ * len(rows) for rows in read], axis=0)
+    unread: NDArray[np.bool_] = np.any([rows.sum(axis=0) <= _LEAST_READ * len(rows) for rows in read], axis=0)
     return unread
 
 
