@@ -177,7 +177,7 @@ def test_h3_a_forced_release_does_not_wait():
 
 
 def test_h5_cooling_that_is_not_verified_in_three_polls_releases_the_site():
-    bench = eased(obeys=False).set(rack_inlet_1=30)
+    bench = eased(obeys=False).set(rack_inlet_1=32)
     assert [d.state for d in bench.run(20)] == [State.PROTECT] * 3 + [State.RELEASED]
     assert bench.last.hot_zones == (0,)
 
