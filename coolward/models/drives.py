@@ -47,7 +47,9 @@ class Drives:
         blown = [{at for at, u in enumerate(site.units) if u.zone == z and u.kind.moves_air} for z in range(len(zones))]
         self._mix_varies = any(team & units and units - team for team in teams for units in blown)
 
-        of_zone = _OF_ZONE + (("doors",) if self._any_doors else tuple(f"walls at {c:g} degC" for c in _WALLS_C))
+        of_zone = _OF_ZONE + (
+            ("doors", "doors when starved") if self._any_doors else tuple(f"walls at {c:g} degC" for c in _WALLS_C)
+        )
         self._drives = [(kind, zone.name, {at}) for kind in of_zone for at, zone in enumerate(zones)]
         self._drives += [
             (kind, loop.name, {*np.flatnonzero(self._fed[:, at]).tolist()})
@@ -75,7 +77,8 @@ class Drives:
         if self._any_doors:
             # The less air the units bring, the more of an inlet's comes through the doors.
             exhaust_c, need = water_c @ self._doors + _DOOR_EXHAUST_K * load, thin + rise
-            drives.append(aim_c + need / (need + 4) * np.maximum(exhaust_c - aim_c, 0))
+            warmer_k, starved = np.maximum(exhaust_c - aim_c, 0), need**3
+            drives += [aim_c + need / (need + 4) * warmer_k, aim_c + starved / (starved + 4**3) * warmer_k]
         else:
             # Ducts and floors warm cold air on its way, and the more so the slower it goes.
             soaked = thin / (thin + 3)
