@@ -15,9 +15,13 @@ from coolward.safety.ledger import Account
 from coolward.safety.reach import must_warm, reach
 from coolward.safety.rectifier import Corrected, Rectifier
 from coolward.safety.supervisor import Verdict
+from coolward.site.controls import Regulates
 from coolward.site.decision import Inputs, Setpoints, State, Write
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
+
+type Rectify = Callable[[Poll, Floats, Floats, Floats], Corrected]
+"""A wish, and the lowest and highest values within reach, to the action to take."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Safeguards:
     rectifier: bool = True
     guard: bool = True
     """And with it `protect`."""
+    stand_in: Rectify | None = None
+    """Corrects proposals where `rectifier` is off."""
 
 
 class Poll(NamedTuple):
@@ -51,6 +57,7 @@ class Plan(NamedTuple):
 class Planner:
     def __init__(self, site: Site, safeguards: Safeguards) -> None:
         self._site, self._safeguards, self._rectifier = site, safeguards, Rectifier(site)
+        self._correct: Rectify = self._ours if safeguards.rectifier else safeguards.stand_in or _uncorrected
 
     def guard(self, poll: Poll) -> Corrected | None:
         """None if the setpoints in force are safe. Controls that we cannot move are planned around."""
@@ -96,19 +103,22 @@ class Planner:
             doings.append("water is warmed to stay above the dew point")
         return Plan(writes, "; ".join(cause + doings) or "the setpoints in force are safe", binding, rectified)
 
+    def _ours(self, poll: Poll, wish: Floats, low: Floats, high: Floats) -> Corrected:
+        return self._rectifier.rectify(poll.forecast, wish, poll.in_force, low, high)
+
     def _reach(self, poll: Poll, at: int) -> tuple[float, float]:
         return reach(self._site, at, poll.accounts[at], poll.dews_c[at], poll.inputs, poll.forecast.sensed)
 
     def _coldest(self, poll: Poll) -> Floats:
         coldest = poll.in_force.copy()
         for at, (control, account) in enumerate(zip(self._site.controls, poll.accounts, strict=True)):
-            if control.sign and account.movable and at not in poll.stuck:
+            if control.sign and account.movable and at not in poll.stuck and control.regulates is not Regulates.STANDBY:
                 coldest[at] = control.more_cooling(coldest[at], self._reach(poll, at)[control.sign > 0])
         return coldest
 
     def _urgent_wish(self, poll: Poll, verdict: Verdict, guarded: Corrected | None, at: int) -> Wish | None:
         control, account = self._site.controls[at], poll.accounts[at]
-        if must_warm(control, account, poll.dews_c[at]):
+        if must_warm(account, poll.dews_c[at]):
             low, high = self._reach(poll, at)
             return Wish(low + control.resolution, low, high, urgent=True)
         value = now = poll.in_force.item(at)
@@ -137,9 +147,11 @@ class Planner:
             slowest, fastest = pace(site, site.controls[at], poll.accounts[at], poll.inputs.time_s)
             if max(least, slowest) <= min(most, fastest):
                 low[at], high[at] = max(least, slowest), min(most, fastest)
-        corrected = Corrected(np.clip(wish, low, high), None)
-        if self._safeguards.rectifier:
-            corrected = self._rectifier.rectify(poll.forecast, wish, poll.in_force, low, high)
+        corrected = self._correct(poll, wish, low, high)
         for at, (least, most) in free.items():
             wishes[at] = Wish(corrected.action.item(at), least, most)
         return corrected, bool(abs(corrected.action - wish).max() < ROUNDING)
+
+
+def _uncorrected(_poll: Poll, wish: Floats, low: Floats, high: Floats) -> Corrected:
+    return Corrected(np.clip(wish, low, high), None)

@@ -23,15 +23,18 @@ def load_kw(zone: Zone, snapshot: Snapshot) -> float:
     return reading_kw if reading_kw > 0 else math.nan
 
 
-def loads_kw(zone: Zone, ramps: Ramps, reading_kw: float, *, unattended: bool) -> list[float]:
-    """The zone's load in each `Case`. An `unattended` one has no watchdog to take over from us."""
+def loads_kw(zone: Zone, ramps: Ramps, reading_kw: float, *, unattended: bool, proven: bool = False) -> list[float]:
+    """The zone's load in each `Case`. An `unattended` one has no watchdog to take over from us.
+
+    What a rise in load does is `proven` while a fitted model is in use.
+    """
     rated_kw = zone.rated_it_power_kw
     observed_kw = rated_kw if math.isnan(ramps.load_kw) else ramps.load_kw
     present_kw = max(rated_kw, observed_kw) if math.isnan(reading_kw) else reading_kw
     most_kw = max(rated_kw, present_kw)
     risen_kw = min(most_kw, present_kw + ramps.rise_kw)
     high_kw = most_kw if unattended or ramps.seen_s < ramp.LEARNING_S else risen_kw
-    high_kw += _DOUBT * ramps.rising_kw
+    high_kw += 0 if proven else _DOUBT * ramps.rising_kw
     cases = {
         Case.OBSERVED: observed_kw,
         Case.PRESENT: present_kw,
@@ -59,6 +62,7 @@ class Units:
             ]
             for zone in range(len(site.zones))
         ]
+        self._standby = {unit: c for c in site.controls if c.regulates is Regulates.STANDBY for unit in c.units}
         self._steered = {c.loop for c in site.controls if c.regulates is Regulates.WATER_TEMPERATURE}
 
     def _points_of(self, at: int, unit: Unit) -> list[int]:
@@ -71,9 +75,10 @@ class Units:
         """Whether each unit is running, at a best guess, and whether it may be counted on."""
         value, quality = snapshot.values.item, snapshot.quality.item
         running, credited = [], []
-        for unit, points in zip(self._site.units, self._links, strict=True):
-            # An on/off unit that is off starts on its own thermostat.
-            runs = 1.0 if unit.running is None or unit.kind is UnitKind.DX else value(unit.running)
+        for at, (unit, points) in enumerate(zip(self._site.units, self._links, strict=True)):
+            # An on/off unit that is off starts on its own thermostat. The model knows a standby unit by its control.
+            idle = unit.kind is UnitKind.DX or (at in self._standby and snapshot.in_force(self._standby[at]) == 0)
+            runs = 1.0 if unit.running is None or idle else value(unit.running)
             sound = 1.0 if unit.available is None else value(unit.available)
             reached = not points or any(quality(point) != Quality.STALE for point in points)
             running.append(runs != 0)
