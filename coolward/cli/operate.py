@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from coolward.cli.options import Duration, Json, SiteFile, StateDir, seconds
+from coolward.cli.options import Duration, Json, SiteFile, StateDir, positive, seconds
 from coolward.cli.output import print_json
 from coolward.site.errors import BadInput
 
@@ -25,12 +25,13 @@ def run(
     ] = "best",
     state: StateDir = None,
     duration: Duration = None,
+    speed: Annotated[float, Parameter(show=False)] = 1.0,
 ) -> int:
     """Run the daemon. It logs JSON lines, and hands the equipment back when it stops."""
     import asyncio
 
     from coolward.cli.signals import stop_on_signal
-    from coolward.daemon.clock import Clock
+    from coolward.daemon.clock import Clock, check_speed
     from coolward.daemon.logs import DecisionLog, log_json_lines
     from coolward.daemon.service import Daemon
     from coolward.daemon.state import StateFolder
@@ -38,8 +39,9 @@ def run(
     from coolward.site.site import Mode
 
     loaded, duration_s = load_site(site), seconds("--duration", duration)
+    check_speed(loaded, speed)
     folder = StateFolder(state) if state else StateFolder.default(loaded.name)
-    daemon = Daemon(loaded, Mode(mode or loaded.mode), folder, Clock(), rectifier)
+    daemon = Daemon(loaded, Mode(mode or loaded.mode), folder, Clock(positive("--speed", speed, 10_000)), rectifier)
 
     async def serve() -> bool:
         stop_on_signal(daemon.stop, duration_s)

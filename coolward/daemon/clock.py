@@ -1,7 +1,12 @@
 """Control time: monotonic, and faster than life in the demo."""
 
+import ipaddress
 import time
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from coolward.site.errors import BadInput
+from coolward.site.site import Site
 
 
 @dataclass(frozen=True)
@@ -14,3 +19,17 @@ class Clock:
 
     def real_s(self, control_s: float) -> float:
         return max(control_s, 0.0) / self.speed
+
+
+def check_speed(site: Site, speed: float) -> None:
+    """Real equipment keeps real time. Raises `BadInput`."""
+    for device in site.devices:
+        if speed != 1 and not _is_loopback(urlsplit(device.connection.url).hostname or ""):
+            raise BadInput(f"--speed: is for simulated plants, and {device.name} is not on loopback. Leave it out.")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
