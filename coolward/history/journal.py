@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from queue import Empty, Full, Queue, ShutDown
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from coolward.history import records
 from coolward.site.decision import Decision, Inputs
@@ -41,6 +41,7 @@ CREATE TABLE gaps (
     run INTEGER NOT NULL REFERENCES runs, first_step INTEGER NOT NULL, last_step INTEGER NOT NULL,
     after_utc_s REAL NOT NULL, before_utc_s REAL NOT NULL, reason TEXT NOT NULL
 ) STRICT;
+CREATE TABLE events (utc_s REAL NOT NULL, kind TEXT NOT NULL, detail TEXT NOT NULL) STRICT;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
@@ -82,6 +83,7 @@ class Journal:
         except (sqlite3.Error, OSError) as error:
             raise BadInput(f"{path}: cannot be written: {error}. Check its folder's permissions and space.") from None
         self._steps = 0
+        self._events: list[tuple[float, str, str]] = []
         self._last_step, self._last_utc_s = -1, self._about[0]
         self._queue: Queue[_Row] = Queue(min(MOST_WAITING_ROWS, MOST_WAITING_READINGS // len(site.point_names)))
         self._writer = threading.Thread(target=self._write_until_closed, name="journal", daemon=True)
@@ -97,6 +99,14 @@ class Journal:
         except Full, ShutDown:
             stored.set_result(False)
         return stored
+
+    def note(self, utc_s: float, kind: str, detail: dict[str, Any]) -> None:
+        """Record an alarm, an operator's action or the like. Never blocks."""
+        self._events.append((utc_s, kind, json.dumps(detail, default=str)))
+
+    def _store_events(self, db: sqlite3.Connection) -> None:
+        while self._events:
+            db.execute("INSERT INTO events VALUES (?, ?, ?)", self._events.pop(0))
 
     def close(self) -> None:
         """Store what is waiting, or give up on it after a few seconds."""
@@ -146,6 +156,7 @@ class Journal:
                     row.stored.set_result(stored)
         if self._db:
             with closing(self._db) as db, suppress(sqlite3.Error), db:
+                self._store_events(db)
                 self._note_gap(db, self._last_step, self._last_utc_s, self._steps, time.time())
 
     def _try_to_store(self, batch: list[_Row]) -> bool:
@@ -170,6 +181,7 @@ class Journal:
         step, utc_s = self._last_step, self._last_utc_s
         with db:
             db.executemany("INSERT INTO cycles VALUES (?, ?, ?, ?, ?, ?, ?)", cycles)
+            self._store_events(db)
             for row in batch:
                 self._note_gap(db, step, utc_s, row.step, row.utc_s)
                 step, utc_s = row.step, row.utc_s
@@ -229,6 +241,19 @@ def read_cycles(path: Path, run: int | None = None) -> Iterator[tuple[Inputs, De
         query = "SELECT snapshot, inputs, decision FROM cycles WHERE run = ? ORDER BY step"
         for row in db.execute(query, (run or max(runs),)):
             yield records.decode(*row)
+
+
+class Event(NamedTuple):
+    utc_s: float
+    kind: str
+    detail: dict[str, Any]
+
+
+def read_events(path: Path) -> Iterator[Event]:
+    """In the order in which they were noted. Raises `BadInput`."""
+    with _reading(path) as db:
+        for utc_s, kind, detail in db.execute("SELECT utc_s, kind, detail FROM events ORDER BY rowid"):
+            yield Event(utc_s, kind, json.loads(detail))
 
 
 @contextmanager
