@@ -9,6 +9,7 @@ import structlog
 
 from coolward.controller import Controller
 from coolward.daemon import control, systemd
+from coolward.daemon.calendar import housekeeping
 from coolward.daemon.clock import Clock
 from coolward.daemon.cycle import Cycle
 from coolward.daemon.holder import Holder
@@ -54,6 +55,7 @@ class Daemon:
                 mend = f"Run `coolward release --state {self._state.path}` first."
                 raise BadInput(f"{self._state.record}: an earlier run has not handed back, and shadow cannot. {mend}")
             journal = stack.enter_context(closing(Journal(self._state.journal, site, self._mode, digest(self._policy))))
+            stack.enter_context(housekeeping(journal, site))
             links = await stack.enter_async_context(aclosing(Links()))
             poller = stack.enter_context(closing(Poller(site, self._clock, links)))
             if live:

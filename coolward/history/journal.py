@@ -4,48 +4,36 @@ import json
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
-from compression.zstd import ZstdError
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from queue import Empty, Full, Queue, ShutDown
-from typing import Any, NamedTuple
+from typing import Any
 
-from coolward.history import records
+from pydantic_core import to_json
+
+from coolward.history import records, retention
+from coolward.history.reading import Event, Run, read_cycles, read_events, read_runs, read_summaries
+from coolward.history.schema import SCHEMA, SPAN_S, holds_journal, latest_recorded_s
 from coolward.site.decision import Decision, Inputs
 from coolward.site.errors import BadInput
+from coolward.site.journal import Retention
 from coolward.site.site import Mode, Site
 
-FORMAT = 1
-APPLICATION_ID = int.from_bytes(b"CoWd")
+__all__ = ["Event", "Journal", "Run", "read_cycles", "read_events", "read_runs", "read_summaries"]
+
 CLOSE_WITHIN_S = 3.0
 LOCK_WAIT_S = 1.0
 MOST_WAITING_ROWS = 5000
 MOST_WAITING_READINGS = 2_000_000  # 34 MB of snapshots
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE runs (
-    run INTEGER PRIMARY KEY, utc_s REAL NOT NULL, version TEXT NOT NULL, mode TEXT NOT NULL,
-    site_digest TEXT NOT NULL, policy_digest TEXT NOT NULL, points TEXT NOT NULL, controls TEXT NOT NULL
-) STRICT;
-CREATE TABLE cycles (
-    run INTEGER NOT NULL REFERENCES runs, step INTEGER NOT NULL, utc_s REAL NOT NULL, time_s REAL NOT NULL,
-    snapshot BLOB NOT NULL, inputs TEXT NOT NULL, decision TEXT NOT NULL, PRIMARY KEY (run, step)
-) STRICT;
-CREATE TABLE gaps (
-    run INTEGER NOT NULL REFERENCES runs, first_step INTEGER NOT NULL, last_step INTEGER NOT NULL,
-    after_utc_s REAL NOT NULL, before_utc_s REAL NOT NULL, reason TEXT NOT NULL
-) STRICT;
-CREATE TABLE events (utc_s REAL NOT NULL, kind TEXT NOT NULL, detail TEXT NOT NULL) STRICT;
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+MOST_WAITING_EVENTS = 10_000
+_REST_S = 0.002  # between slices of housekeeping, which leaves the interpreter to the control loop
+_LOG_BYTES = 8_000_000  # what the write-ahead log is cut back to, if another program's long read has let it grow
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +46,39 @@ class _Row:
     stored: Future[bool]
 
 
+@dataclass(frozen=True, slots=True)
+class _Span:
+    first: _Row
+    encoder: records.Encoder
+
+    def takes(self, row: _Row, last_step: int) -> bool:
+        """A span has no gap, and lies within one five minutes of UTC. Nor can it outlast them in control time."""
+        return (
+            row.step == last_step + 1
+            and row.utc_s // SPAN_S == self.first.utc_s // SPAN_S
+            and row.inputs.time_s - self.first.inputs.time_s < SPAN_S
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class _Latest:
+    """The latest row that was stored."""
+
+    step: int
+    utc_s: float
+    time_s: float | None = None
+    recorded_s: float = 0.0
+
+
 class Journal:
     """One run. `append` and `close` are for one thread; another does the writing."""
 
     def __init__(self, path: Path, site: Site, mode: Mode, policy_digest: str) -> None:
-        """Raises `BadInput` if the file cannot be written, is another program's, or has a newer format."""
-        self._path = path
+        """Raises `BadInput` if the file may not be written, is another program's, or has a newer format.
+
+        A disk that is full or failing only sets `error`, since there may be a hall to guard or a hand-back to finish.
+        """
+        self._path, self._scales = path, records.Scales.of(site)
         names = json.dumps(site.point_names), json.dumps([control.name for control in site.controls])
         self._about = time.time(), version("coolward"), mode.value, site.digest, policy_digest, *names
         self.set_aside: Path | None = None
@@ -71,6 +86,11 @@ class Journal:
         self.error: str | None = None
         """Why the latest rows could not be stored; None once writing works again."""
         self._db: sqlite3.Connection | None = None
+        self._steps, self._latest = 0, _Latest(-1, self._about[0])
+        self._span: _Span | None = None
+        self._events: deque[tuple[float, str, str]] = deque()
+        self._tidyings: deque[tuple[Retention, Future[None]]] = deque()
+        self._slices: Iterator[None] | None = None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -81,11 +101,12 @@ class Journal:
                 self._set_aside()
                 self._start()
         except (sqlite3.Error, OSError) as error:
-            raise BadInput(f"{path}: cannot be written: {error}. Check its folder's permissions and space.") from None
-        self._steps = 0
-        self._events: list[tuple[float, str, str]] = []
-        self._last_step, self._last_utc_s = -1, self._about[0]
-        self._queue: Queue[_Row] = Queue(min(MOST_WAITING_ROWS, MOST_WAITING_READINGS // len(site.point_names)))
+            if _code(error) not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY):
+                mend = "Check its folder's permissions and space."
+                raise BadInput(f"{path}: cannot be written: {error}. {mend}") from None
+            self.error = str(error)
+        room = min(MOST_WAITING_ROWS, MOST_WAITING_READINGS // len(site.point_names))
+        self._queue: Queue[_Row | None] = Queue(room)
         self._writer = threading.Thread(target=self._write_until_closed, name="journal", daemon=True)
         self._writer.start()
 
@@ -101,31 +122,44 @@ class Journal:
         return stored
 
     def note(self, utc_s: float, kind: str, detail: dict[str, Any]) -> None:
-        """Record an alarm, an operator's action or the like. Never blocks."""
-        self._events.append((utc_s, kind, json.dumps(detail, default=str)))
+        """Record an alarm, an operator's action or the like. Never blocks. It waits in memory while the disk fails."""
+        if len(self._events) < MOST_WAITING_EVENTS:
+            self._events.append((utc_s, kind, to_json(detail, inf_nan_mode="null", fallback=str).decode()))
+            self._wake()
 
-    def _store_events(self, db: sqlite3.Connection) -> None:
-        while self._events:
-            db.execute("INSERT INTO events VALUES (?, ?, ?)", self._events.pop(0))
+    def tidy(self, keep: Retention) -> Future[None]:
+        """Apply `keep`, in the writer's spare moments. Never blocks. If the journal closes first, it never ends."""
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
+        self._tidyings.append((keep, done))
+        self._wake()
+        return done
 
     def close(self) -> None:
         """Store what is waiting, or give up on it after a few seconds."""
         self._queue.shutdown()
         self._writer.join(CLOSE_WITHIN_S)
-        for row in self._waiting():
+        for row in filter(None, self._waiting()):
             row.stored.set_result(False)
+
+    def _wake(self) -> None:
+        if self._queue.empty():
+            with suppress(Full, ShutDown):
+                self._queue.put_nowait(None)
 
     def _start(self) -> sqlite3.Connection:
         db = sqlite3.connect(self._path, timeout=LOCK_WAIT_S, check_same_thread=False)
         try:
-            new = not _holds_journal(db, self._path)
-            db.execute("PRAGMA journal_mode = WAL")
+            if new := not holds_journal(db, self._path):
+                db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            for setting in "journal_mode = WAL", f"journal_size_limit = {_LOG_BYTES}", "secure_delete = OFF":
+                db.execute(f"PRAGMA {setting}").fetchall()
             if new:
-                db.executescript(_SCHEMA)
-            # The page that the next row goes to. A check of every page would take minutes on a year's journal.
-            db.execute("SELECT decision FROM cycles ORDER BY rowid DESC LIMIT 1").fetchall()
+                db.executescript(SCHEMA)
+            self._latest = replace(self._latest, recorded_s=latest_recorded_s(db))
             with db:
-                self._run = db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", self._about).lastrowid
+                about = *self._about, self._scales.packed
+                self._run = db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", about).lastrowid
         except BaseException:
             db.close()
             raise
@@ -135,14 +169,19 @@ class Journal:
     def _set_aside(self) -> None:
         if self._db:
             self._db.close()
-            self._db = None
+        self._db = self._span = self._slices = None
         aside = self._path.with_name(f"{self._path.name}.corrupt-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
         for suffix in "-wal", "-shm", "":
             with suppress(FileNotFoundError):
                 Path(f"{self._path}{suffix}").rename(f"{aside}{suffix}")
         self.set_aside = aside
 
-    def _waiting(self) -> Iterator[_Row]:
+    def _set_aside_if_corrupt(self, error: Exception) -> None:
+        if _is_corruption(error):
+            with suppress(OSError, sqlite3.Error):
+                self._set_aside()
+
+    def _waiting(self) -> Iterator[_Row | None]:
         with suppress(Empty, ShutDown):
             for _ in range(self._queue.qsize()):
                 yield self._queue.get_nowait()
@@ -150,116 +189,75 @@ class Journal:
     def _write_until_closed(self) -> None:
         with suppress(ShutDown):
             while True:
-                batch = [self._queue.get(), *self._waiting()]
-                stored = self._try_to_store(batch)
-                for row in batch:
-                    row.stored.set_result(stored)
+                with suppress(Empty):
+                    first = self._queue.get(timeout=_REST_S if self._tidyings else None)
+                    self._try_to_store([row for row in (first, *self._waiting()) if row])
+                if self._tidyings:
+                    self._tidy_a_little()
+        self._try_to_store([])
         if self._db:
             with closing(self._db) as db, suppress(sqlite3.Error), db:
-                self._store_events(db)
-                self._note_gap(db, self._last_step, self._last_utc_s, self._steps, time.time())
+                self._note_gap(db, self._latest, self._steps, time.time())
 
-    def _try_to_store(self, batch: list[_Row]) -> bool:
+    def _tidy_a_little(self) -> None:
+        keep, done = self._tidyings[0]
+        try:
+            self._slices = self._slices or retention.tidy(self._db or self._start(), keep)
+            next(self._slices)
+            return
+        except StopIteration:
+            done.set_result(None)
+        except Exception as error:  # the writer must outlive any failure of housekeeping
+            self._set_aside_if_corrupt(error)
+            done.set_exception(error)
+        self._slices = None
+        self._tidyings.popleft()
+
+    def _try_to_store(self, batch: list[_Row]) -> None:
+        if not (batch or self._events):
+            return
         try:
             self._store(self._db or self._start(), batch)
         except Exception as error:  # whatever it was, the writer must live to try the next batch
-            self.error = str(error)
-            if _is_corruption(error):
-                with suppress(OSError, sqlite3.Error):
-                    self._set_aside()
-            return False
-        self.error = None
-        return True
+            self.error, self._span, stored = str(error), None, False  # no later row may build on these
+            self._set_aside_if_corrupt(error)
+        else:
+            stored = True
+            if batch:  # an event may fit where a row does not
+                self.error = None
+        for row in batch:
+            row.stored.set_result(stored)
 
     def _store(self, db: sqlite3.Connection, batch: list[_Row]) -> None:
-        cycles = [
-            (self._run, row.step, row.utc_s, row.inputs.time_s, *records.encode(row.inputs, row.decision))
-            for row in batch
-        ]
+        latest, events = self._latest, self._events.copy()
         # In WAL mode FULL syncs each commit, and NORMAL only the checkpoints.
         db.execute(f"PRAGMA synchronous = {'FULL' if any(row.durable for row in batch) else 'NORMAL'}")
-        step, utc_s = self._last_step, self._last_utc_s
         with db:
-            db.executemany("INSERT INTO cycles VALUES (?, ?, ?, ?, ?, ?, ?)", cycles)
-            self._store_events(db)
             for row in batch:
-                self._note_gap(db, step, utc_s, row.step, row.utc_s)
-                step, utc_s = row.step, row.utc_s
-        self._last_step, self._last_utc_s = step, utc_s
+                self._note_gap(db, latest, row.step, row.utc_s)
+                if not (self._span and self._span.takes(row, latest.step)):
+                    self._span = _Span(row, records.Encoder(self._scales))
+                passed_s = 0.0 if latest.time_s is None else max(row.inputs.time_s - latest.time_s, 0.0)
+                latest = _Latest(row.step, row.utc_s, row.inputs.time_s, latest.recorded_s + passed_s)
+                data = self._span.encoder.encode(row.inputs, row.decision)
+                cycle = self._run, self._span.first.step, row.step, row.utc_s, latest.recorded_s, data
+                db.execute("INSERT INTO cycles VALUES (?, ?, ?, ?, ?, ?)", cycle)
+            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", [(*event, latest.recorded_s) for event in events])
+        self._latest = latest
+        for _ in events:
+            self._events.popleft()
 
-    def _note_gap(
-        self, db: sqlite3.Connection, after: int, after_utc_s: float, before: int, before_utc_s: float
-    ) -> None:
+    def _note_gap(self, db: sqlite3.Connection, after: _Latest, before: int, before_utc_s: float) -> None:
         """Record the steps between two that were stored, if there are any."""
-        if before > after + 1:
-            gap = self._run, after + 1, before - 1, after_utc_s, before_utc_s, self.error or "the disk was too slow"
+        if before > after.step + 1:
+            reason = self.error or "the disk was too slow"
+            gap = self._run, after.step + 1, before - 1, after.utc_s, before_utc_s, reason
             db.execute("INSERT INTO gaps VALUES (?, ?, ?, ?, ?, ?)", gap)
 
 
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def _is_corruption(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-
-
-def _holds_journal(db: sqlite3.Connection, path: Path) -> bool:
-    """False for an empty database. Raises `BadInput` for one that we may not touch."""
-    owner, found, tables = db.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if not (owner or found or tables):
-        return False
-    if owner != APPLICATION_ID:
-        raise BadInput(f"{path}: is another program's database, not a journal. Move it, or use another state folder.")
-    if found > FORMAT:
-        mend = "Upgrade coolward, or use another state folder."
-        raise BadInput(f"{path}: has journal format {found}, and this version knows only {FORMAT}. {mend}")
-    return True
-
-
-class Run(NamedTuple):
-    number: int
-    points: list[str]
-    controls: list[str]
-    """By name, in the order of the run's snapshots and setpoints."""
-
-
-def read_runs(path: Path) -> list[Run]:
-    """Oldest first, and at least one. Raises `BadInput`."""
-    with _reading(path) as db:
-        query = "SELECT run, points, controls FROM runs ORDER BY run"
-        rows = db.execute(query).fetchall() if _holds_journal(db, path) else []
-        if not rows:
-            raise BadInput(f"{path}: holds no run yet. Name the journal of a daemon that has run.")
-        return [Run(number, json.loads(points), json.loads(controls)) for number, points, controls in rows]
-
-
-def read_cycles(path: Path, run: int | None = None) -> Iterator[tuple[Inputs, Decision]]:
-    """The steps of a run in order, by default of the last. It may still be going on. Raises `BadInput`."""
-    runs = [found.number for found in read_runs(path)]
-    if run not in (None, *runs):
-        raise BadInput(f"{path}: has no run {run}. Choose one from {min(runs)} to {max(runs)}.")
-    with _reading(path) as db:
-        query = "SELECT snapshot, inputs, decision FROM cycles WHERE run = ? ORDER BY step"
-        for row in db.execute(query, (run or max(runs),)):
-            yield records.decode(*row)
-
-
-class Event(NamedTuple):
-    utc_s: float
-    kind: str
-    detail: dict[str, Any]
-
-
-def read_events(path: Path) -> Iterator[Event]:
-    """In the order in which they were noted. Raises `BadInput`."""
-    with _reading(path) as db:
-        for utc_s, kind, detail in db.execute("SELECT utc_s, kind, detail FROM events ORDER BY rowid"):
-            yield Event(utc_s, kind, json.loads(detail))
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[sqlite3.Connection]:
-    try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
-            yield db
-    except (sqlite3.Error, ZstdError, ValueError) as error:
-        raise BadInput(f"{path}: cannot be read as a journal: {error}. Check the path, or use a backup.") from None
+    return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

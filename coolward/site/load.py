@@ -13,6 +13,7 @@ from coolward.site.controls import Control, Heartbeat, Interlock
 from coolward.site.equipment import Facility, Loop, Unit, Zone
 from coolward.site.errors import BadInput, Mistake, suggest
 from coolward.site.formula import Derived
+from coolward.site.journal import Retention
 from coolward.site.names import Names, find, only
 from coolward.site.point_list import read_point_list
 from coolward.site.points import Device, Point
@@ -55,6 +56,7 @@ class _Outline(Table):
     policy: _Tables = {"kind": "trim-respond"}
     baselines: _Tables = {}
     simulation: _Tables = {}
+    journal: _Tables = {}
 
     @field_validator("name")
     @classmethod
@@ -117,6 +119,7 @@ def load_draft(file: Path) -> Site:
         policy=one(POLICY_KINDS[kind], "policy", outline.policy),
         baselines=one(Baselines, "baselines", outline.baselines),
         simulation=one(Simulation, "simulation", outline.simulation),
+        journal=one(Retention, "journal", outline.journal),
         derived=tuple(point for point in names.points if isinstance(point, Derived)),  # last: tables add to them
     )
     with located(file):

@@ -9,6 +9,7 @@ from pathlib import Path
 from coolward.site.controls import Control, Heartbeat, Interlock
 from coolward.site.equipment import Facility, Limit, Loop, Unit, Zone
 from coolward.site.formula import Derived, points_of
+from coolward.site.journal import Retention
 from coolward.site.points import Device, Point
 from coolward.site.policy import Baselines, PolicySpec
 from coolward.site.simulation import Simulation
@@ -43,6 +44,7 @@ class Site:
     policy: PolicySpec
     baselines: Baselines
     simulation: Simulation
+    journal: Retention
 
     @cached_property
     def point_names(self) -> tuple[str, ...]:

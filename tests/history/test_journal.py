@@ -1,4 +1,3 @@
-import json
 import math
 import sqlite3
 import threading
@@ -21,7 +20,9 @@ from coolward.site.snapshot import Snapshot
 
 ODD_NAN = np.uint64(0xFFF8_0000_0000_1234).view(float)
 SNAPSHOT = Snapshot(
-    np.array([0.1 + 0.2, -0.0, ODD_NAN]), np.array([0, 0, 2], np.uint8), np.array([0, 5e-324, math.inf])
+    np.resize([0.1 + 0.2, -0.0, ODD_NAN], 10),
+    np.resize(np.array([0, 0, 2], np.uint8), 10),
+    np.resize([0, 5e-324, math.inf], 10),
 )
 DECISION = Decision(
     time_s=1 / 3,
@@ -60,14 +61,14 @@ def start(path, site):
 @pytest.fixture
 def stalled(monkeypatch):
     """Holds the writer at its next row: `reached` tells when it is there, and `freed` lets it go on."""
-    reached, freed, encode = threading.Event(), threading.Event(), records.encode
+    reached, freed, encode = threading.Event(), threading.Event(), records.Encoder.encode
 
     def held(*step):
         reached.set()
         freed.wait(10)
         return encode(*step)
 
-    monkeypatch.setattr(records, "encode", held)
+    monkeypatch.setattr(records.Encoder, "encode", held)
     yield reached, freed
     freed.set()
 
@@ -105,10 +106,9 @@ def test_numpy_scalars_are_stored_as_plain_ones(start, path):
 def test_other_programs_can_read_it_while_it_is_written(start, path, site):
     with start() as journal:
         assert append(journal, 5).result(5)
-        ((utc_s, time_s, decision),) = query(path, "SELECT utc_s, time_s, decision FROM cycles")
+        assert query(path, "SELECT step, utc_s FROM cycles") == [(0, 1005)]
+        assert times_s(path) == [5]
         assert query(path, "SELECT * FROM pragma_journal_mode, pragma_user_version") == [("wal", 1)]
-    assert (utc_s, time_s) == (1005, 5)
-    assert json.loads(decision, parse_constant=pytest.fail)["in_force"] == ["NaN", 80]
     assert query(path, "SELECT mode, site_digest, policy_digest, points ->> 0, controls ->> 1 FROM runs") == [
         ("live", site.digest, "abc", site.point_names[0], "fan")
     ]
@@ -152,7 +152,9 @@ def test_g5_a_slow_disk_blocks_nobody_and_leaves_a_recorded_gap(start, path, sta
 def test_g5_a_full_disk_leaves_a_recorded_gap_once_there_is_room(start, path, goes_on):
     with start() as journal:
         journal._db.execute("PRAGMA max_page_count = 1")
-        assert not append(journal, 0, True, replace(DECISION, reason="long " * 5000)).result(5)
+        assert not append(
+            journal, 0, True, replace(DECISION, reason=np.random.default_rng(0).bytes(20_000).hex())
+        ).result(5)
         assert "full" in journal.error
         journal._db.execute("PRAGMA max_page_count = 1000")
         if goes_on:

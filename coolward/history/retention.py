@@ -1,0 +1,103 @@
+"""Old steps become summaries, and the oldest summaries go when the journal is over its cap.
+
+The work is cut into slices of a few milliseconds, at each `yield`, between which the journal's writer stores rows.
+No transaction or cursor is open at a `yield`, so the work can be dropped at any of them.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from compression.zstd import ZstdError
+from contextlib import suppress
+
+from coolward.history import records
+from coolward.history.schema import latest_recorded_s
+from coolward.history.summaries import Tally
+from coolward.site.journal import Retention
+
+_PAGES_A_SLICE = 200
+_SPARE = 0.1  # of the file, kept free for new rows
+
+
+def tidy(db: sqlite3.Connection, keep: Retention) -> Iterator[None]:
+    before_s = latest_recorded_s(db) - keep.full_rate_s
+    while (span := _oldest_span(db)) and span[2] < before_s:
+        yield from _summarise(db, *span[:2])
+
+    while _pages(db, "page_count - freelist_count") > keep.max_size:
+        # Summaries may have half of the cap. Beyond that, full rate may not be cut short to keep them.
+        if (span := _oldest_span(db)) and _summaries_bytes(db) < keep.max_size / 2:
+            yield from _summarise(db, *span[:2])
+        elif not _forget_oldest_summary(db):
+            break
+        yield
+
+    for _ in range(0, _pages(db, "freelist_count"), _PAGES_A_SLICE * _pages(db, "1")):
+        size = _pages(db, "page_count")
+        if size <= keep.max_size and _pages(db, "freelist_count") <= _SPARE * size:
+            break
+        db.executescript(f"PRAGMA incremental_vacuum({_PAGES_A_SLICE})")
+        yield
+    db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # only now does the file shrink
+
+
+def _pages(db: sqlite3.Connection, count: str) -> int:
+    """In bytes."""
+    query = f"SELECT ({count}) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    return int(db.execute(query).fetchone()[0])
+
+
+def _summaries_bytes(db: sqlite3.Connection) -> int:
+    """Judged by the latest few, since a sum over all would read gigabytes. Their row ids have no holes."""
+    query = """
+        SELECT ((SELECT max(rowid) FROM summaries) - (SELECT min(rowid) FROM summaries) + 1) * avg(bytes)
+        FROM (SELECT length(data) + length(states) + 50 AS bytes FROM summaries ORDER BY rowid DESC LIMIT 20)
+    """
+    return int(db.execute(query).fetchone()[0] or 0)
+
+
+def _oldest_span(db: sqlite3.Connection) -> tuple[int, int, float] | None:
+    """Its run, its first step and when it ended. Never the latest, which may still be growing."""
+    first = db.execute("SELECT run, span FROM cycles ORDER BY rowid LIMIT 1").fetchone()
+    if first == db.execute("SELECT run, span FROM cycles ORDER BY rowid DESC LIMIT 1").fetchone():
+        return None
+    query = "SELECT run, span, recorded_s FROM cycles WHERE run = ? AND span = ? ORDER BY step DESC LIMIT 1"
+    run, span, recorded_s = db.execute(query, first).fetchone()
+    return run, span, recorded_s
+
+
+def _summarise(db: sqlite3.Connection, run: int, span: int) -> Iterator[None]:
+    query = "SELECT step, utc_s, recorded_s, data FROM cycles WHERE run = ? AND span = ? ORDER BY step"
+    steps, utc_s, recorded_s, rows = zip(*db.execute(query, (run, span)), strict=True)
+    query = "SELECT scales, json_array_length(controls) FROM runs WHERE run = ?"
+    packed, controls = db.execute(query, (run,)).fetchone()
+    scales = records.Scales(packed)
+    tally, read = Tally(scales.size + controls), 0
+    with suppress(ValueError, ZstdError):  # what cannot be read becomes a gap
+        for step in records.decode(scales, rows):
+            tally.add(*step)
+            read += 1
+            if read % 10 == 0:
+                yield
+    with db:
+        if read:
+            summary = run, steps[0], steps[read - 1], utc_s[0], utc_s[read - 1], recorded_s[-1], *tally.pack()
+            db.execute("INSERT INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", summary)
+        if read < len(rows):
+            gap = run, steps[read], steps[-1], utc_s[max(read - 1, 0)], utc_s[-1], "the rows were damaged"
+            db.execute("INSERT INTO gaps VALUES (?, ?, ?, ?, ?, ?)", gap)
+        db.execute("DELETE FROM cycles WHERE run = ? AND span = ?", (run, span))
+    yield
+
+
+def _forget_oldest_summary(db: sqlite3.Connection) -> bool:
+    """With the events, gaps and runs before it. False if there is none."""
+    query = "SELECT rowid, run, last_step, recorded_s FROM summaries ORDER BY rowid LIMIT 1"
+    if not (oldest := db.execute(query).fetchone()):
+        return False
+    rowid, run, last_step, recorded_s = oldest
+    with db:
+        db.execute("DELETE FROM summaries WHERE rowid = ?", (rowid,))
+        db.execute("DELETE FROM events WHERE recorded_s < ?", (recorded_s,))
+        db.execute("DELETE FROM gaps WHERE (run, last_step) < (?, ?)", (run, last_step))
+        db.execute("DELETE FROM runs WHERE run < ?", (run,))
+    return True

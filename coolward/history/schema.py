@@ -1,0 +1,59 @@
+"""The journal's tables, and how to tell a journal from another file."""
+
+import sqlite3
+from pathlib import Path
+
+from coolward.site.errors import BadInput
+
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"CoWd")
+SPAN_S = 300.0
+
+# `recorded_s` is control time, summed over every run. Retention goes by it, so the wall clock has no say.
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE runs (
+    run INTEGER PRIMARY KEY, utc_s REAL NOT NULL, version TEXT NOT NULL, mode TEXT NOT NULL,
+    site_digest TEXT NOT NULL, policy_digest TEXT NOT NULL, points TEXT NOT NULL, controls TEXT NOT NULL,
+    scales BLOB NOT NULL
+) STRICT;
+CREATE TABLE cycles (
+    run INTEGER NOT NULL REFERENCES runs, span INTEGER NOT NULL, step INTEGER NOT NULL, utc_s REAL NOT NULL,
+    recorded_s REAL NOT NULL, data BLOB NOT NULL, PRIMARY KEY (run, span, step)
+) STRICT;
+CREATE TABLE summaries (
+    run INTEGER NOT NULL REFERENCES runs, first_step INTEGER NOT NULL, last_step INTEGER NOT NULL,
+    first_utc_s REAL NOT NULL, last_utc_s REAL NOT NULL, recorded_s REAL NOT NULL, states TEXT NOT NULL,
+    data BLOB NOT NULL
+) STRICT;
+CREATE TABLE gaps (
+    run INTEGER NOT NULL REFERENCES runs, first_step INTEGER NOT NULL, last_step INTEGER NOT NULL,
+    after_utc_s REAL NOT NULL, before_utc_s REAL NOT NULL, reason TEXT NOT NULL
+) STRICT;
+CREATE TABLE events (utc_s REAL NOT NULL, kind TEXT NOT NULL, detail TEXT NOT NULL, recorded_s REAL NOT NULL) STRICT;
+CREATE INDEX events_by_age ON events (recorded_s);
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+def holds_journal(db: sqlite3.Connection, path: Path) -> bool:
+    """False for an empty database. Raises `BadInput` for one that we may not touch."""
+    owner, found, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if not (owner or found or tables):
+        return False
+    if owner != APPLICATION_ID:
+        raise BadInput(f"{path}: is another program's database, not a journal. Move it, or use another state folder.")
+    if found > FORMAT:
+        mend = "Upgrade coolward, or use another state folder."
+        raise BadInput(f"{path}: has journal format {found}, and this version knows only {FORMAT}. {mend}")
+    return True
+
+
+def latest_recorded_s(db: sqlite3.Connection) -> float:
+    """Reads the page that the next row goes to. A check of every page would take minutes on a year's journal."""
+    row = db.execute("SELECT recorded_s FROM cycles ORDER BY rowid DESC LIMIT 1").fetchone()
+    return float(row[0]) if row else 0.0
