@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cyclopts import App, CycloptsError, Parameter
 
-from coolward.cli import certificates, check, demo, describe, fit, operate, plant, simulate
+from coolward.cli import certificates, check, demo, describe, fit, operate, plant, simulate, watchdog
 from coolward.site.errors import BadInput
 
 app = App(
@@ -17,7 +17,7 @@ app = App(
     exit_on_error=False,
 )
 _COMMANDS: list[Callable[..., int | None]] = [
-    demo.demo, describe.init, describe.discover, certificates.certificates, check.check,
+    demo.demo, describe.init, describe.discover, certificates.certificates, check.check, watchdog.watchdog,
     operate.run, operate.ack, operate.release, plant.plant, simulate.simulate, fit.fit,
 ]  # fmt: skip
 for order, command in enumerate(_COMMANDS):
