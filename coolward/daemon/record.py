@@ -134,18 +134,21 @@ class RecordFile:
             saved.set_result(None)
             return saved
         text = self.record.model_dump_json(indent=1, by_alias=True) if self.record.entries else None
-        return asyncio.shield(loop.run_in_executor(self._writer, _replace, self._path, text))
+        return asyncio.shield(loop.run_in_executor(self._writer, replace_file, self._path, text))
 
     def close(self) -> None:
         self._writer.shutdown()
 
 
-def _replace(path: Path, text: str | None) -> OSError | None:
+def replace_file(path: Path, text: str | None) -> OSError | None:
     try:
         if text is None:
             path.unlink(missing_ok=True)
         else:
-            with (draft := path.with_suffix(".new")).open("w", encoding="utf-8") as file:
+            (draft := path.with_suffix(".new")).unlink(missing_ok=True)  # it may be another user's, or a link
+            with draft.open("x", encoding="utf-8") as file:
+                if os.geteuid() == 0 and (owner := path.parent.stat()).st_uid:  # the service must be able to read it
+                    os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
                 file.write(text)
                 file.flush()
                 os.fsync(file)

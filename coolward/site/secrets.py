@@ -19,6 +19,17 @@ File = Annotated[Path, AfterValidator(_in_full)]
 """Written relative to the site file."""
 
 
+def _credential(file: Path) -> Path | None:
+    """The systemd unit's copy of a file in the folder NAME.secrets, which only root can read.
+
+    The hand-back record keeps the original's path, so root can release once the unit and its copies have gone.
+    """
+    if (folder := os.environ.get("COOLWARD_CREDENTIALS")) and file.parent.suffix == ".secrets":
+        copy = Path(folder, f"secrets_{file.name}")
+        return copy if copy.exists() else None
+    return None
+
+
 class Secret(Table):
     file: File | None = None
     env: str | None = None
@@ -36,7 +47,7 @@ class Secret(Table):
     def read(self) -> str:
         """Raises `BadInput`."""
         if self.file:
-            return read_text(self.file, most_mb=1).rstrip("\r\n")
+            return read_text(_credential(self.file) or self.file, most_mb=1).rstrip("\r\n")
         if not (value := os.environ.get(self.env or "")):
             raise BadInput(f"The environment has no {self.env}, which should hold a password. Set it.")
         return value
