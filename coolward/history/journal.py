@@ -19,7 +19,7 @@ from pydantic_core import to_json
 
 from coolward.history import records, retention
 from coolward.history.reading import Event, Run, read_cycles, read_events, read_runs, read_summaries
-from coolward.history.schema import SCHEMA, SPAN_S, holds_journal, latest_recorded_s
+from coolward.history.schema import SCHEMA, SPAN_S, holds_journal, latest_recorded_s, page_bytes
 from coolward.site.decision import Decision, Inputs
 from coolward.site.errors import BadInput
 from coolward.site.journal import Retention
@@ -151,6 +151,7 @@ class Journal:
         db = sqlite3.connect(self._path, timeout=LOCK_WAIT_S, check_same_thread=False)
         try:
             if new := not holds_journal(db, self._path):
+                db.execute(f"PRAGMA page_size = {page_bytes(self._scales.size)}")
                 db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             for setting in "journal_mode = WAL", f"journal_size_limit = {_LOG_BYTES}", "secure_delete = OFF":
                 db.execute(f"PRAGMA {setting}").fetchall()

@@ -20,15 +20,16 @@ _SPARE = 0.1  # of the file, kept free for new rows
 
 def tidy(db: sqlite3.Connection, keep: Retention) -> Iterator[None]:
     before_s = latest_recorded_s(db) - keep.full_rate_s
-    while (span := _oldest_span(db)) and span[2] < before_s:
+    while (span := _oldest_span(db)) and span[2] <= before_s:
         yield from _summarise(db, *span[:2])
 
     while _pages(db, "page_count - freelist_count") > keep.max_size:
-        # Summaries may have half of the cap. Beyond that, full rate may not be cut short to keep them.
-        if (span := _oldest_span(db)) and _summaries_bytes(db) < keep.max_size / 2:
+        # Recent steps are worth more than old summaries, until they fill half of the cap.
+        span = _oldest_span(db)
+        if (span and _full_rate_bytes(db) > keep.max_size / 2) or not _forget_oldest_summary(db):
+            if not span:
+                break
             yield from _summarise(db, *span[:2])
-        elif not _forget_oldest_summary(db):
-            break
         yield
 
     for _ in range(0, _pages(db, "freelist_count"), _PAGES_A_SLICE * _pages(db, "1")):
@@ -46,11 +47,11 @@ def _pages(db: sqlite3.Connection, count: str) -> int:
     return int(db.execute(query).fetchone()[0])
 
 
-def _summaries_bytes(db: sqlite3.Connection) -> int:
-    """Judged by the latest few, since a sum over all would read gigabytes. Their row ids have no holes."""
+def _full_rate_bytes(db: sqlite3.Connection) -> int:
+    """Judged by the next rows to go, since a sum over all would read gigabytes. Row ids have no holes."""
     query = """
-        SELECT ((SELECT max(rowid) FROM summaries) - (SELECT min(rowid) FROM summaries) + 1) * avg(bytes)
-        FROM (SELECT length(data) + length(states) + 50 AS bytes FROM summaries ORDER BY rowid DESC LIMIT 20)
+        SELECT ((SELECT max(rowid) FROM cycles) - (SELECT min(rowid) FROM cycles) + 1) * avg(bytes)
+        FROM (SELECT length(data) + 50 AS bytes FROM cycles ORDER BY rowid LIMIT 150)
     """
     return int(db.execute(query).fetchone()[0] or 0)
 

@@ -38,6 +38,11 @@ COMMIT;
 """
 
 
+def page_bytes(points: int) -> int:
+    """A row of a little over half a page wastes the rest of it, so keep pages well away from that."""
+    return 1024 if 650 < points < 5000 else 4096
+
+
 def holds_journal(db: sqlite3.Connection, path: Path) -> bool:
     """False for an empty database. Raises `BadInput` for one that we may not touch."""
     owner, found, tables = db.execute(

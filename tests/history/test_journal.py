@@ -1,5 +1,4 @@
 import math
-import sqlite3
 import threading
 import time
 from contextlib import closing
@@ -17,6 +16,7 @@ from coolward.site.errors import BadInput
 from coolward.site.load import load_site
 from coolward.site.site import Mode
 from coolward.site.snapshot import Snapshot
+from tests.history.steps import query
 
 ODD_NAN = np.uint64(0xFFF8_0000_0000_1234).view(float)
 SNAPSHOT = Snapshot(
@@ -75,11 +75,6 @@ def stalled(monkeypatch):
 
 def append(journal, time_s, durable=False, decision=DECISION):
     return journal.append(Inputs(float(time_s), SNAPSHOT), decision, 1000.0 + time_s, durable=durable)
-
-
-def query(path, sql):
-    with closing(sqlite3.connect(path, autocommit=True)) as db:
-        return db.execute(sql).fetchall()
 
 
 def times_s(path, run=None):
