@@ -52,7 +52,11 @@ class Watch:
         self._settled = bool(holding) and self.is_steady(recent, self._step)
 
     def has_answered(self, recent: Sequence[Floats]) -> bool:
-        return bool((self._shares(recent)[self.own] >= ANSWERED).all())
+        """Inlets lag, so where they can tell zones apart it waits for some to follow."""
+        shares = self._shares(recent)
+        own, others = self._inlets(shares)
+        followed = not (own and others) or any(share >= ANSWERED for share, _ in own + others)
+        return followed and bool((shares[self.own] >= ANSWERED).all())
 
     def answer(self, recent: Sequence[Floats]) -> Answer:
         site, shares = self._site, self._shares(recent)
@@ -97,12 +101,16 @@ class Watch:
 
     def _wrong_zone(self, shares: Floats) -> str | None:
         """One whose inlets followed, while those that should have did not."""
-        inlets = [(zone, np.median(shares[[*it.points]])) for zone, it in self._site.limits if it.role is Role.INLET]
-        own = [share for zone, share in inlets if zone in self._zones]
-        others = [(share, zone) for zone, share in inlets if zone not in self._zones]
-        if self._control.loop is None and own and others and max(others)[0] > max(ANSWERED / 2, 3 * max(own)):
+        own, others = self._inlets(shares)
+        if own and others and max(others)[0] >= max(ANSWERED, 3 * max(own)[0]):
             return self._site.zones[max(others)[1]].name
         return None
+
+    def _inlets(self, shares: Floats) -> tuple[list[tuple[float, int]], list[tuple[float, int]]]:
+        """How far each inlet limit's sensors moved, with its zone: in the zones that the control serves, and others."""
+        limits = self._site.limits if self.own and self._control.loop is None else ()
+        moved = [(float(np.median(shares[[*it.points]])), zone) for zone, it in limits if it.role is Role.INLET]
+        return [one for one in moved if one[1] in self._zones], [one for one in moved if one[1] not in self._zones]
 
 
 def _sensors(site: Site, regulates: Regulates, now: Floats) -> dict[int, int | None]:
