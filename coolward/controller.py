@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -10,20 +11,37 @@ import numpy as np
 from coolward.models.fitted import FittedModel
 from coolward.policies import pid
 from coolward.policies.requests import Requests
-from coolward.safety import findings, ledger, supervisor
+from coolward.safety import carry, findings, ledger, supervisor
+from coolward.safety.advice import advise
+from coolward.safety.alarms import Priority, Trouble, troubles
 from coolward.safety.causes import Cause, Finding
 from coolward.safety.forecast import Forecaster, Memory
 from coolward.safety.ledger import Account, Ledger
 from coolward.safety.planner import Planner, Poll, Safeguards
-from coolward.safety.reach import dew_points_c, must_warm
+from coolward.safety.reach import dew_points_c
 from coolward.safety.rectifier import Corrected
-from coolward.safety.supervisor import Trips, Verdict
+from coolward.safety.supervisor import Trip, Trips, Verdict
 from coolward.site.controls import Regulates
-from coolward.site.decision import Action, Decision, Inputs, PolicyFailure, Proposal, State
+from coolward.site.decision import Action, Advice, Decision, Inputs, PolicyFailure, Proposal, State
 from coolward.site.policy import PidSpec
 from coolward.site.site import Site
 
-__all__ = ["Controller", "ControllerState", "Safeguards"]
+__all__ = ["Controller", "ControllerState", "Latches", "Safeguards"]
+
+
+@dataclass(frozen=True)
+class Latches:
+    """All that only a person may clear. By name, so that it outlives a restart and an edit of the site file (M3)."""
+
+    trips: tuple[tuple[str, str | None, str], ...] = ()
+    """Cause, zone and detail."""
+    overridden: tuple[str, ...] = ()
+    release: Action | None = None
+    model_dropped: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := [cause for cause, _, _ in self.trips if cause not in Cause.__members__]:
+            raise ValueError(f"{unknown[0]} is no cause")
 
 
 class ControllerState(NamedTuple):
@@ -38,13 +56,22 @@ class ControllerState(NamedTuple):
     """Whether the setpoints in force are ours, so that a change in them is someone else's."""
     release: Action | None = None
     """An operator's: waiting for a hot zone to recover, or in force."""
+    advice: Advice | None = None
+    troubles: tuple[Trouble, ...] = ()
 
 
 class Controller:
     def __init__(
-        self, site: Site, *, live: bool, safeguards: Safeguards = Safeguards(), fitted: FittedModel | None = None
+        self,
+        site: Site,
+        *,
+        live: bool,
+        asks: bool = False,
+        safeguards: Safeguards = Safeguards(),
+        fitted: FittedModel | None = None,
     ) -> None:
-        """If it is not `live`, its writes are never made, and it does not expect them to show."""
+        """If it is not `live`, its writes are never made, and it does not expect them to show. `asks` is M2."""
+        self._asks, self._fitted = asks, fitted
         self._site, self._live, self._safeguards = site, live, safeguards
         self._forecaster, self._ledger, self._planner = (
             Forecaster(site, fitted),
@@ -63,6 +90,54 @@ class Controller:
         carried = Finding(Cause.STARTING), *hot
         return ControllerState(
             self._forecaster.start(), (Account(),) * controls, (pid.Loop(),) * controls, interlocks, carried
+        )
+
+    def latches(self, state: ControllerState) -> Latches:
+        site, latched = self._site, [trip.finding for trip in state.trips if trip.clears_s == math.inf]
+        return Latches(
+            tuple((f.cause.name, None if f.zone is None else site.zones[f.zone].name, f.detail) for f in latched),
+            tuple(c.name for c, account in zip(site.controls, state.accounts, strict=True) if account.overridden),
+            state.release,
+            state.memory.dropped,
+        )
+
+    def restart(self, state: ControllerState, latches: Latches) -> ControllerState:
+        """With these latches in place of its own. What it knows of the hall stays, and so do heat and interlocks."""
+        zones: dict[str | None, int | None] = {zone.name: at for at, zone in enumerate(self._site.zones)}
+        zones[None] = None
+        latched = [
+            Trip(Finding(Cause[cause], detail, zones[zone]), math.inf, (0.0,) * supervisor.TRIPS_TO_LATCH)
+            for cause, zone, detail in latches.trips
+            if zone in zones
+        ]
+        time_s = state.memory.time_s
+        passing = [
+            trip._replace(starts_s=())
+            for trip in supervisor.active(state.trips, time_s)
+            if trip.clears_s < math.inf and (trip.finding.cause.of_heat or trip.finding.interlock is not None)
+        ]
+        return self.start()._replace(
+            memory=state.memory._replace(dropped=latches.model_dropped and self._fitted is not None),
+            accounts=tuple(Account(overridden=control.name in latches.overridden) for control in self._site.controls),
+            interlocks=state.interlocks,
+            carried=(*state.carried, Finding(Cause.STARTING)),
+            trips=(*passing, *latched),
+            release=latches.release,
+        )
+
+    def inherit(self, earlier: Controller, state: ControllerState) -> ControllerState:
+        """The state of `earlier`, which may have had another site file. No advice outlives that."""
+        old, new = earlier._site, self._site
+        if old is new:
+            return state._replace(advice=None)
+        names = [[control.name for control in site.controls] for site in (old, new)]
+        return state._replace(
+            memory=carry.memory(state.memory, old, earlier._fitted, new, self._fitted),
+            accounts=tuple(carry.accounts(state.accounts, old, new, state.memory.time_s)),
+            loops=carry.matched(names[0], state.loops, names[1], pid.Loop()),
+            interlocks=carry.matched(carry.interlock_keys(old), state.interlocks, carry.interlock_keys(new), False),
+            trips=carry.trips(state.trips, old, new),
+            advice=None,
         )
 
     def step(self, before: ControllerState, inputs: Inputs) -> tuple[ControllerState, Decision]:
@@ -96,11 +171,18 @@ class Controller:
                 for at, (loop, zones) in enumerate(zip(loops, site.zones_served, strict=True))
             )
             wanted = partial(self._wanted, verdict, proposal, loops)
-        plan = self._planner.plan(poll, verdict, guarded, wanted)
+        planned = partial(self._planner.plan, poll, verdict, guarded)
+        if self._asks and verdict.state.holding:
+            plan, advice, approved = advise(before.advice, poll, wanted, planned, site.control_period_s)
+        else:
+            plan, advice, approved = planned(wanted), None, False
         for write in plan.writes:
             at = write.control
             accounts[at] = ledger.record(site.controls[at], accounts[at], write, time_s, live=self._live)
 
+        wrong = tuple(troubles(site, poll, verdict))
+        if release is Action.RELEASE:
+            wrong += (Trouble("a release waits for a zone to cool", Priority.LOW),)
         decision = Decision(
             time_s=time_s,
             state=verdict.state,
@@ -116,12 +198,15 @@ class Controller:
             binding=plan.binding,
             overridden=tuple([at for at, account in enumerate(accounts) if account.overridden]),
             requests=self._requests.count(snapshot, reported),
-            alarms=self._alarms(poll, verdict, release),
+            alarms=tuple([trouble.text for trouble in wrong]),
+            advice=advice,
+            approved=approved,
         )
         # Under hands_off nothing is handed back, and only a watchdog could change that.
         still_held = before.held and verdict.state is State.HANDS_OFF and not site.has_watchdog
         held = still_held or (self._live and verdict.state.holding)
-        return ControllerState(memory, tuple(accounts), loops, interlocks, (), trips, held, release), decision
+        after = ControllerState(memory, tuple(accounts), loops, interlocks, (), trips, held, release, advice, wrong)
+        return after, decision
 
     def _checked(self, proposal: Proposal | PolicyFailure | None) -> Proposal | PolicyFailure | None:
         if isinstance(proposal, Proposal):
@@ -162,32 +247,12 @@ class Controller:
         proposed = proposal.setpoints[at]
         return control.more_cooling(fallback, proposed) if State.FALLBACK in states else proposed
 
-    def _alarms(self, poll: Poll, verdict: Verdict, release: Action | None) -> tuple[str, ...]:
-        site = self._site
-        causes = [trip.finding for trip in verdict.active if trip.finding.cause not in (Cause.STARTING, Cause.OPERATOR)]
-        alarms = [f.cause.meaning + ("" if f.zone is None else f" in {site.zones[f.zone].name}") for f in causes]
-        alarms += [f"{site.controls[at].name} does not follow" for at in poll.stuck]
-        for control, account, dew_c in zip(site.controls, poll.accounts, poll.dews_c, strict=True):
-            if account.overridden:
-                alarms.append(f"{control.name} was changed by someone else; `ack` takes it back")
-            if must_warm(account, dew_c):
-                alarms.append(f"{control.name} is too near the dew point")
-        alarms += [
-            f"{site.point_names[point]} is suspect: {why}"
-            for seen in poll.forecast.sensed
-            for point, why in seen.suspects
-        ]
-        if poll.forecast.dropped:
-            alarms.append("the fitted model no longer fits, so the nameplate one is in use until `ack`")
-        if release is Action.RELEASE:
-            alarms.append("a release waits for a zone to cool")
-        return tuple(alarms)
 
-
-def _release(before: Action | None, inputs: Inputs, *, hot: bool) -> Action | None:
-    """An operator's release waits for hot zones to recover, unless forced (H3). Once in force, it stays."""
-    if Action.FORCE_RELEASE in (before, *inputs.actions):
-        return Action.FORCE_RELEASE
-    if Action.RELEASE in (before, *inputs.actions):
-        return Action.RELEASE if hot else Action.FORCE_RELEASE
-    return None
+def _release(release: Action | None, inputs: Inputs, *, hot: bool) -> Action | None:
+    """An operator's release waits for hot zones to recover, unless forced (H3). It stays until they resume."""
+    for action in inputs.actions:
+        if action is Action.RESUME:
+            release = None
+        elif action is not Action.ACK and release is not Action.FORCE_RELEASE:
+            release = action
+    return Action.FORCE_RELEASE if release and not hot else release

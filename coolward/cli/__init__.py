@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cyclopts import App, CycloptsError, Parameter
 
-from coolward.cli import certificates, check, demo, describe, fit, operate, plant, simulate, watchdog
+from coolward.cli import certificates, check, demo, describe, drill, fit, operate, plant, simulate, watchdog, witness
 from coolward.site.errors import BadInput
 
 app = App(
@@ -18,7 +18,9 @@ app = App(
 )
 _COMMANDS: list[Callable[..., int | None]] = [
     demo.demo, describe.init, describe.discover, certificates.certificates, check.check, watchdog.watchdog,
-    operate.run, operate.ack, operate.release, plant.plant, simulate.simulate, fit.fit,
+    operate.run, operate.status, operate.mode, operate.approve, operate.ack, operate.reload,
+    operate.release, plant.plant, simulate.simulate, fit.fit,
+    witness.witness, drill.drill,
 ]  # fmt: skip
 for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)

@@ -7,19 +7,23 @@ from cyclopts import Parameter
 
 from coolward.cli.options import Duration, Json, SiteFile, StateDir, positive, seconds
 from coolward.cli.output import print_json
+from coolward.cli.status import print_status
 from coolward.site.errors import BadInput
 
 if TYPE_CHECKING:
     from coolward.daemon.state import StateFolder
 
 OptionalSite = Annotated[Path | None, Parameter(help="The site file. With --state it is not read.")]
+ModeName = Literal["shadow", "advise", "live"]
 
 
 def run(
     site: SiteFile,
     /,
     *,
-    mode: Annotated[Literal["shadow", "live"] | None, Parameter(help="In place of the file's mode.")] = None,
+    mode: Annotated[
+        ModeName | None, Parameter(help="By default, the lower of the file's and the last one chosen.")
+    ] = None,
     rectifier: Annotated[
         Literal["best", "nameplate", "fitted"], Parameter(help="best is the model that `fit` validated, if any.")
     ] = "best",
@@ -29,40 +33,67 @@ def run(
 ) -> int:
     """Run the daemon. It logs JSON lines, and hands the equipment back when it stops."""
     import asyncio
+    import signal
 
     from coolward.cli.signals import stop_on_signal
-    from coolward.daemon.clock import Clock, check_speed
-    from coolward.daemon.logs import DecisionLog, log_json_lines
+    from coolward.daemon.clock import Clock
+    from coolward.daemon.logs import log_json_lines
     from coolward.daemon.service import Daemon
     from coolward.daemon.state import StateFolder
     from coolward.site.load import load_site
     from coolward.site.site import Mode
 
     loaded, duration_s = load_site(site), seconds("--duration", duration)
-    check_speed(loaded, speed)
     folder = StateFolder(state) if state else StateFolder.default(loaded.name)
-    daemon = Daemon(loaded, Mode(mode or loaded.mode), folder, Clock(positive("--speed", speed, 10_000)), rectifier)
+    daemon = Daemon(loaded, Mode(mode) if mode else None, folder, Clock(positive("--speed", speed, 10_000)), rectifier)
 
     async def serve() -> bool:
         stop_on_signal(daemon.stop, duration_s)
-        return await daemon.run(DecisionLog(loaded, live=(mode or loaded.mode) != Mode.SHADOW))
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, daemon.hang_up)
+        return await daemon.run()
 
     log_json_lines()
     return int(not asyncio.run(serve()))
 
 
+def status(site: OptionalSite = None, /, *, state: StateDir = None, json: Json = False) -> None:
+    """Show a running daemon's mode, state, setpoints and alarms, and what waits for approval."""
+    _ask(_folder(site, state), json, "status")
+
+
+def mode(
+    to: Annotated[ModeName, Parameter(name="mode", help="shadow hands back first.")],
+    site: OptionalSite = None,
+    /,
+    *,
+    state: StateDir = None,
+    force: Annotated[bool, Parameter(help="Hand back for shadow even with a hot zone.")] = False,
+    json: Json = False,
+) -> int:
+    """Change a running daemon's mode. This also ends an operator's release."""
+    return int(_ask(_folder(site, state), json, "mode", mode=to, force=force)["mode"] != to)
+
+
+def approve(
+    proposal: Annotated[str, Parameter(help="Its number, as `status` shows it.")],
+    site: OptionalSite = None,
+    /,
+    *,
+    state: StateDir = None,
+    json: Json = False,
+) -> None:
+    """In advise mode, accept the proposal that waits. It is rectified again before it is written."""
+    _ask(_folder(site, state), json, "approve", proposal=proposal)
+
+
 def ack(site: OptionalSite = None, /, *, state: StateDir = None, json: Json = False) -> None:
-    """Clear latched trips, and take back controls that a person has changed."""
-    import asyncio
+    """Acknowledge the alarms, clear latched trips, and take back controls that a person has changed."""
+    _ask(_folder(site, state), json, "ack")
 
-    from coolward.daemon.control import send
-    from coolward.site.decision import Action
 
-    reply = asyncio.run(send(_folder(site, state), Action.ACK, 60))
-    if json:
-        print_json(reply)
-    else:
-        print(f"Acknowledged. The site is in {reply['state']}: {reply['reason']}.")
+def reload(site: OptionalSite = None, /, *, state: StateDir = None, json: Json = False) -> None:
+    """Read the site file, policy and fitted model again, without handing back. A bad file changes nothing."""
+    _ask(_folder(site, state), json, "reload")
 
 
 def release(
@@ -89,6 +120,16 @@ def release(
             print(f"{name}: {outcome}")
         print(report["summary"])
     return int(not report["released"])
+
+
+def _ask(folder: StateFolder, json: bool, command: str, **arguments: object) -> dict[str, Any]:
+    import asyncio
+
+    from coolward.daemon.control import send
+
+    reply = asyncio.run(send(folder, command, 80, **arguments))
+    (print_json if json else print_status)(reply)
+    return reply
 
 
 def _folder(site: Path | None, state: Path | None) -> StateFolder:

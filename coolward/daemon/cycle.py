@@ -4,7 +4,7 @@ import asyncio
 import math
 from concurrent.futures import Future
 
-from coolward.controller import Controller
+from coolward.controller import Controller, Latches
 from coolward.daemon.holder import Holder
 from coolward.daemon.record import Record
 from coolward.history.journal import Journal
@@ -15,14 +15,26 @@ from coolward.site.snapshot import Snapshot
 
 class Cycle:
     def __init__(self, site: Site, controller: Controller, holder: Holder | None, journal: Journal | None) -> None:
-        self._site, self._controller, self.holder, self._journal = site, controller, holder, journal
+        self._site, self._controller, self.holder, self.journal = site, controller, holder, journal
         record = holder.file.record if holder else Record()
         hot = [name for name, entry in record.entries.items() if entry.hot]
         zones = {z for c, served in zip(site.controls, site.zones_served, strict=True) if c.name in hot for z in served}
-        self._state = controller.start(hands_off=record.hands_off, hot_zones=sorted(zones))
+        self.state = controller.start(hands_off=record.hands_off, hot_zones=sorted(zones))
         self._ask_at_s = -math.inf
         self.appended: Future[bool] | None = None
         """The journal's answer for the latest cycle."""
+
+    @property
+    def latches(self) -> Latches:
+        return self._controller.latches(self.state)
+
+    def restart(self, latches: Latches) -> None:
+        self.state = self._controller.restart(self.state, latches)
+
+    def change(self, site: Site, controller: Controller) -> None:
+        """To another site file or mode, between two cycles."""
+        self.state = controller.inherit(self._controller, self.state)
+        self._site, self._controller = site, controller
 
     def run(
         self,
@@ -31,19 +43,21 @@ class Cycle:
         snapshot: Snapshot,
         proposal: Proposal | PolicyFailure | None,
         actions: tuple[Action, ...] = (),
+        approved: tuple[str, ...] = (),
     ) -> tuple[Inputs, Decision]:
         holder = self.holder
         results, lapsed = (holder.results(), holder.lapsed(time_s)) if holder else ((), ())
-        inputs = Inputs(time_s, snapshot, proposal, results, lapsed, actions)
-        self._state, decision = self._controller.step(self._state, inputs)
+        inputs = Inputs(time_s, snapshot, proposal, results, lapsed, actions, approved)
+        self.state, decision = self._controller.step(self.state, inputs)
         stored = None
-        if self._journal:
+        if self.journal:
             eases = holder is not None and any(not write.adds_cooling for write in decision.writes)
-            self.appended = self._journal.append(inputs, decision, utc_s, durable=eases)
+            self.appended = self.journal.append(inputs, decision, utc_s, durable=eases)
             stored = asyncio.shield(asyncio.wrap_future(self.appended)) if eases else None
         if holder:
             if Action.FORCE_RELEASE in actions:
                 holder.force()
+            holder.dismiss(dismissed=self.state.release is Action.FORCE_RELEASE)
             holder.act(decision, snapshot, stored)
         return inputs, decision
 

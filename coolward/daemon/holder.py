@@ -3,12 +3,14 @@
 import asyncio
 import math
 from collections.abc import Coroutine, Hashable
+from dataclasses import replace
 from typing import Any
 
 import structlog
 
-from coolward.daemon import record
-from coolward.daemon.handback import HandBack, LinkTo, in_force, write
+from coolward.daemon import record, summary
+from coolward.daemon.dropped import PartHandBack, is_dropped, set_apart
+from coolward.daemon.handback import LinkTo, in_force, write
 from coolward.daemon.record import Entry, RecordFile, Target, Wire
 from coolward.drivers.link import LinkError, Masked
 from coolward.site.decision import Decision, State, Write, WriteResult
@@ -30,12 +32,9 @@ class Holder:
     """`act` starts the work and returns, so that no device can delay the next poll."""
 
     def __init__(self, site: Site, link_to: LinkTo, file: RecordFile) -> None:
-        self._site, self._link_to, self.file = site, link_to, file
-        written = [point for control in site.controls for point in control.points]
-        written += [step.point for control in site.controls for step in control.acquire + control.commit]
-        written += [loop.requests for loop in site.loops if loop.requests is not None]
-        self._beats = site.heartbeat.points if site.heartbeat else ()
-        self._wires = {at: record.wire(site, at) for at in (*written, *self._beats)}
+        self._link_to, self.file = link_to, file
+        self._wire_up(site)
+        self._dismissed = False
         self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
         self._results: list[WriteResult] = []
         self._seen: Floats
@@ -49,8 +48,76 @@ class Holder:
         self._pulses = dict.fromkeys(self._beats, 0)
         self._heard_s: dict[int, float] = {}
         self._requests: dict[int, int] = {}
-        self.hand_back = HandBack(file, link_to)
+        self.hand_back = PartHandBack(file, link_to, covers=self._goes_back)
+        self._dropping = PartHandBack(file, link_to, covers=is_dropped)
         self._retry_s = self._retry_at_s = 0.0
+
+    def _wire_up(self, site: Site) -> None:
+        self._site = site
+        written = [point for control in site.controls for point in control.points]
+        written += [step.point for control in site.controls for step in control.acquire + control.commit]
+        written += [loop.requests for loop in site.loops if loop.requests is not None]
+        self._beats = site.heartbeat.points if site.heartbeat else ()
+        self._summary = None
+        if (shown := site.facility.alarm_summary) is not None:
+            self._summary = summary.Summary(site, shown, self._link_to, self.file)
+            written.append(shown)
+        self._wires = {at: record.wire(site, at) for at in (*written, *self._beats)}
+
+    def reload(self, site: Site, time_s: float) -> None:
+        """Goes on holding, under another site file. What that no longer names is handed back."""
+        self._cancel(*self._tasks)
+        places = {control.name: at for at, control in enumerate(site.controls)}
+        named = [(self._site.controls[result.control].name, result) for result in self._results]
+        self._results = [replace(result, control=places[name]) for name, result in named if name in places]
+        beats = [(self._wires[at], self._pulses[at], self._heard_s.get(at, time_s)) for at in self._beats]
+        self._wire_up(site)
+        self._pulses, self._heard_s = {}, {}
+        for at in self._beats:
+            same = (beat[1:] for beat in beats if beat[0].is_at(self._wires[at]))
+            self._pulses[at], heard_s = next(same, (0, time_s))
+            if self._holding:
+                self._heard_s[at] = heard_s
+        self._dropping = PartHandBack(self.file, self._link_to, covers=is_dropped)
+        set_apart(self.file.record, [*self._wires.values()])
+        self._synced &= {name for entry in self.file.record.entries.values() for name in entry.targets}
+        self._hot_zones, self._overridden, self._beneath, self._requests = None, (), set(), {}
+        self._retry_s, self._retry_at_s = 0.0, -math.inf
+        if self._holding:
+            self._start("take over", self._take_over())
+
+    @property
+    def _holding(self) -> bool:
+        return self._state is not None and self._state.holding
+
+    @property
+    def owed(self) -> list[str]:
+        """The entries of the record that should have been handed back by now."""
+        return [] if self._state is State.HANDS_OFF else [*filter(self._returning.covers, self.file.record.entries)]
+
+    @property
+    def finished(self) -> bool:
+        """Whether it could be done away with, and leave nothing behind."""
+        return not (self._holding or self._tasks or self.file.record.entries)
+
+    @property
+    def _returning(self) -> PartHandBack:
+        return self._dropping if self._holding else self.hand_back
+
+    def _goes_back(self, entry: str) -> bool:
+        return entry != summary.ENTRY or self._dismissed or not self._summary
+
+    def dismiss(self, *, dismissed: bool) -> None:
+        """Whether an operator has released the site. Then even the alarm summary is handed back."""
+        if dismissed and not self._dismissed:
+            self._cancel("summary")
+            self._retry_at_s = -math.inf
+        self._dismissed = dismissed
+
+    def announce(self, priority: int, time_s: float) -> None:
+        """Also while the supervisor has released the site, which is when the BMS most needs to know."""
+        if self._summary and self._state is not State.HANDS_OFF and not self._dismissed:
+            self._start("summary", self._summary.show(priority, time_s))
 
     def results(self) -> tuple[WriteResult, ...]:
         results, self._results = self._results, []
@@ -77,7 +144,8 @@ class Holder:
             for target in (target for at in decision.overridden for target in self._targets(at)):
                 target.settle()
             self.file.save()
-        if decision.state is State.RELEASED and decision.time_s >= self._retry_at_s and self.hand_back.unfinished:
+        may_hand_back = decision.state is not State.HANDS_OFF and "take over" not in self._tasks
+        if may_hand_back and decision.time_s >= self._retry_at_s and self._returning.unfinished:
             self._retry_s = min(2 * self._retry_s or self._site.poll_period_s, LONGEST_RETRY_S)
             self._retry_at_s = decision.time_s + self._retry_s
             self._start("hand back", self._attempt_hand_back())
@@ -106,6 +174,7 @@ class Holder:
     async def let_go(self, within_s: float) -> None:
         """At shutdown. Under `hands_off` nothing is written, and the record stays open."""
         self._cancel(*self._tasks)
+        self._state, self._dismissed = State.RELEASED, True
         if not self.file.record.hands_off:
             await self.hand_back.finish(within_s)
         self._report()
@@ -117,7 +186,8 @@ class Holder:
         self._cancel(*self._tasks)
         self._synced, self._requests = set(), {}
         self._heard_s = dict.fromkeys(self._beats, time_s) if state.holding else {}
-        self.hand_back = HandBack(self.file, self._link_to, self.hand_back.force)
+        force = self.hand_back.force and not state.holding
+        self.hand_back = PartHandBack(self.file, self._link_to, force, covers=self._goes_back)
         self._retry_s, self._retry_at_s = 0.0, -math.inf
         self.file.record.hands_off = state is State.HANDS_OFF
         self.file.save()
@@ -136,16 +206,16 @@ class Holder:
                 task.cancel()
 
     async def _attempt_hand_back(self) -> None:
-        before = dict(self.hand_back.outcomes)
-        await self.hand_back.attempt()
-        if self.hand_back.outcomes != before:
+        before = dict(self._returning.outcomes)
+        await self._returning.attempt()
+        if self._returning.outcomes != before:
             self._report()
 
     def _report(self) -> None:
-        if self.file.record.entries:
-            log.warning("hand-back is unfinished", outcomes=self.hand_back.outcomes, open=[*self.file.record.entries])
-        elif self.hand_back.outcomes:
-            log.info("handed back", outcomes=self.hand_back.outcomes)
+        if owed := self.owed:
+            log.warning("hand-back is unfinished", outcomes=self._returning.outcomes, open=owed)
+        elif self._returning.outcomes:
+            log.info("handed back", outcomes=self._returning.outcomes)
 
     def _targets(self, control: int) -> list[Target]:
         entry = self.file.record.entries.get(self._site.controls[control].name, Entry())
@@ -163,7 +233,8 @@ class Holder:
 
     async def _sync(self) -> OSError | None:
         self._mark_hot()
-        names = {name for entry in self.file.record.entries.values() for name in entry.targets}
+        entries = self.file.record.entries
+        names = {name for key, entry in entries.items() if key != summary.ENTRY for name in entry.targets}
         if not (error := await self.file.save()):
             self._synced = names
         return error

@@ -52,13 +52,6 @@ class DecisionLog:
                 proposed=decision.proposed and self._shown(enumerate(decision.proposed)),
                 **{self._moves: self._shown((write.control, write.value) for write in decision.writes)},
             )
-        before = last.alarms if last else ()
-        for alarm in decision.alarms:
-            if alarm not in before:
-                log.warning("alarm", alarm=alarm)
-        for alarm in before:
-            if alarm not in decision.alarms:
-                log.info("alarm cleared", alarm=alarm)
         for result in inputs.results:
             if result.error and result.error != self._errors.get(result.control):
                 name = self._controls[result.control].name

@@ -2,12 +2,13 @@
 
 import asyncio
 import math
+from collections.abc import Hashable
 
 import numpy as np
 import structlog
 
 from coolward.daemon.clock import Clock
-from coolward.drivers.link import LinkError, Links
+from coolward.drivers.link import Link, LinkError, Links
 from coolward.drivers.readings import Readings
 from coolward.site.site import Site
 from coolward.site.snapshot import Snapshot
@@ -15,16 +16,35 @@ from coolward.site.snapshot import Snapshot
 log = structlog.get_logger()
 
 
+def _places(site: Site) -> list[Hashable]:
+    identities = [device.connection.identity for device in site.devices]
+    return [(identities[point.device], point.location) for point in site.points]
+
+
 class Poller:
-    def __init__(self, site: Site, clock: Clock, links: Links) -> None:
+    def __init__(self, site: Site, clock: Clock, links: Links, earlier: Poller | None = None) -> None:
+        """At a reload it takes over the readings of `earlier`, and its links to devices that have not changed."""
         self._site, self._clock, self._readings = site, clock, Readings(site)
-        self._links = [
-            links.open(device.connection, device.timeout_s, [site.points[at].location for at in points])
+        self._asked = [
+            (device.connection, device.timeout_s, tuple(site.points[at].location for at in points))
             for device, points in zip(site.devices, self._readings.polled, strict=True)
         ]
+        opened = dict(zip(earlier._asked, earlier._links, strict=True)) if earlier else {}
+        self._links: list[Link] = [opened.get(asked) or links.open(*asked) for asked in self._asked]
         self._due_s = [-math.inf] * len(site.devices)
         self._polls: dict[int, asyncio.Task[None]] = {}
         self._down: set[int] = set()
+        if earlier:
+            known = {place: at for at, place in enumerate(_places(earlier._site))}
+            self._readings.inherit(
+                earlier._readings, {at: known[p] for at, p in enumerate(_places(site)) if p in known}
+            )
+            self._down = {at for at, device in enumerate(site.devices) if device.name in earlier.dead}
+
+    @property
+    def dead(self) -> list[str]:
+        """The devices that did not answer their last poll."""
+        return [self._site.devices[at].name for at in sorted(self._down)]
 
     async def snapshot(self) -> Snapshot:
         """Polls the devices that are due. Those that take over half a poll period go on, and join a later snapshot."""

@@ -26,7 +26,7 @@ async def release(state: StateFolder, within_s: float, *, force: bool) -> contro
         return _report(False, f"The daemon will release once this has passed: {reply['reason']}.{mend}", {})
     if reply["open"]:
         return _report(False, f"{_OPEN}, and the daemon keeps trying.", reply["outcomes"])
-    return _report(True, "Released. The daemon writes nothing more until it is restarted.", reply["outcomes"])
+    return _report(True, "Released. The daemon writes nothing more until `coolward mode` is run.", reply["outcomes"])
 
 
 async def _from_record(file: RecordFile, folder: Path, within_s: float, force: bool) -> control.Reply:

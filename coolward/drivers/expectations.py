@@ -91,6 +91,7 @@ def written_points(site: Site) -> set[int]:
         *(step.point for step in steps),
         *(site.heartbeat.points if site.heartbeat else ()),
         *(loop.requests for loop in site.loops if loop.requests is not None),
+        *(at for at in [site.facility.alarm_summary] if at is not None),
     }
 
 

@@ -45,6 +45,11 @@ class Readings:
         self._raw[points] = raw
         self._asked_s[points] = time_s
 
+    def inherit(self, earlier: Readings, places: dict[int, int]) -> None:
+        """`places` gives, for each of our points that `earlier` has too, its index there."""
+        ours, theirs = np.fromiter(places, np.intp), np.fromiter(places.values(), np.intp)
+        self.update(ours, earlier._raw[theirs], earlier._asked_s[theirs])
+
     def freeze(self, time_s: float) -> Snapshot:
         raw = self._raw
         size = np.abs(raw)

@@ -66,6 +66,7 @@ class Wiring:
         site = self._site
         cdu_loops = {unit.loop for unit in site.units if unit.kind is UnitKind.CDU}
         written = [*(site.heartbeat.points if site.heartbeat else ()), *(loop.requests for loop in site.loops)]
+        written.append(site.facility.alarm_summary)
         for control in site.controls:
             written += [*control.points, *(step.point for step in control.acquire + control.commit + control.release)]
         for at in written:

@@ -83,6 +83,8 @@ def _addresses(site: Site) -> _Found:
         for c in site.controls
         for step in c.acquire + c.commit + c.release
     ]
+    if site.facility.alarm_summary is not None:
+        writers.append(("facility.alarm_summary", "the alarm summary", site.facility.alarm_summary))
     taken: dict[tuple[object, object], str] = {}
     for key, writer, at in writers:
         point = site.points[at]
@@ -107,6 +109,8 @@ def _ranges(site: Site) -> _Found:
             if counts < 0.999 or abs(counts - round(counts)) > 1e-3:
                 mend = f"Make it a multiple of {abs(point.scale):g} {point.unit}."
                 yield f"{key}.resolution", f"is not a whole number of counts of {point.name!r}. {mend}"
+    if (shown := site.facility.alarm_summary) is not None:
+        yield from _overflows(site, [("facility.alarm_summary", shown, 3 / site.points[shown].gain)], exact=True)
     if beat := site.heartbeat:
         yield from _overflows(site, [("heartbeat.value", at, beat.raw(0)) for at in beat.points], exact=True)
 

@@ -35,6 +35,18 @@ class Action(StrEnum):
     ACK = "ack"
     RELEASE = "release"
     FORCE_RELEASE = "force_release"
+    RESUME = "resume"
+    """Ends an operator's release."""
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    """A rectified proposal that waits for a person (M2)."""
+
+    id: str
+    moves: tuple[tuple[int, float], ...]
+    """Each control, and the value that it would be given."""
+    expires_s: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +60,8 @@ class Inputs:
     lapsed: tuple[int, ...] = ()
     """Heartbeat points that have gone unwritten for so long that their watchdog may have expired."""
     actions: tuple[Action, ...] = ()
+    approved: tuple[str, ...] = ()
+    """By `Advice.id`."""
 
 
 class State(StrEnum):
@@ -97,3 +111,7 @@ class Decision:
     requests: tuple[int, ...]
     """For colder water, to each loop."""
     alarms: tuple[str, ...]
+    """Every trouble at this poll, before any delay or grouping."""
+    advice: Advice | None = None
+    approved: bool = False
+    """This step acted on an approval."""

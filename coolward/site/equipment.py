@@ -175,3 +175,5 @@ class Loop(Table):
 class Facility(Table):
     cooling_power: PowerPoint | None = None
     outdoor_temperature: TemperaturePoint | None = None
+    alarm_summary: WritablePoint | None = None
+    """Where the BMS reads the highest priority among our alarms."""

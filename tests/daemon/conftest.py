@@ -18,12 +18,20 @@ def protocol():
 
 
 @pytest.fixture
-def rig(protocol, tmp_path):
+def summary_address():
+    return None
+
+
+@pytest.fixture
+def rig(protocol, summary_address, tmp_path):
     """The demo's hall, with its inlet sensors on a device of their own."""
     tables = demo_over(tmp_path, **MIXED if protocol == "mixed" else {"crac1": protocol, "racks": protocol})
     tables |= {"poll_period": "0.25s", "control_period": f"{CONTROL_PERIOD_S}s"}
     tables["heartbeat"]["timeout"] = "24h"  # so that whatever is restored, the daemon restored
     tables["controls"]["fan"]["as_found"] = "90 %"
+    if summary_address:
+        tables["points"]["summary"] = {"device": "crac1", "address": summary_address}
+        tables["facility"]["alarm_summary"] = "summary"
     for device in tables["devices"].values():
         device |= {"stale_after": "2s", "timeout": "0.5s"}
     shutil.copy(CONFIGS / "demo-policy.onnx", tmp_path)

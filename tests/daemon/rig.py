@@ -21,7 +21,7 @@ class Rig:
 
     def start(self, mode="live", **environment):
         with self._log.open("w") as log:
-            command = "run", self.site, "--mode", mode, "--state", self.state
+            command = "run", self.site, *(("--mode", mode) if mode else ()), "--state", self.state
             self.daemon = self._stack.enter_context(
                 started(*command, stdout=log, stderr=log, env=os.environ | environment)
             )

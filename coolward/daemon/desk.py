@@ -1,0 +1,167 @@
+"""What an operator's commands do. Each waits for the loop, and the loop waits for none of them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+
+from coolward.daemon.control import Caller, Reply, Request
+from coolward.daemon.setup import Setup
+from coolward.daemon.standing import lower
+from coolward.daemon.station import Station
+from coolward.daemon.status import status
+from coolward.site.decision import Action, Decision, Inputs
+from coolward.site.errors import BadInput
+from coolward.site.site import Mode
+from coolward.site.snapshot import Snapshot
+
+STORED_WITHIN_S = 5.0
+SETTLED_WITHIN_S = 10.0
+
+
+class Desk:
+    def __init__(self, station: Station, load: Callable[[], Setup]) -> None:
+        """`load` reads the files again, in a thread."""
+        self._station, self._load, self._note = station, load, station.book.note
+        self._actions: list[Action] = []
+        self._approved: list[str] = []
+        self._latest: Decision | None = None
+        self._cycled, self._between = asyncio.Event(), asyncio.Event()
+        self._changing = asyncio.Lock()
+        self._going_to_shadow = False
+        self._tasks: set[asyncio.Task[object]] = set()
+
+    async def between_cycles(self) -> None:
+        """Lets a reload take effect: now, when the last cycle's writes have had longest to finish."""
+        self._between.set()
+        self._between.clear()
+        await asyncio.sleep(0)
+
+    def run(self, snapshot: Snapshot) -> tuple[Inputs, Decision]:
+        station, holder = self._station, self._station.holder
+        if self._going_to_shadow and holder and holder.finished and station.release is Action.FORCE_RELEASE:
+            station.standing.keep(station.mode, replace(station.standing.now.live, release=None))
+            self._switch(Mode.SHADOW)
+            self._actions.insert(0, Action.RESUME)
+        actions, approved, self._actions, self._approved = tuple(self._actions), tuple(self._approved), [], []
+        inputs, self._latest = station.run(snapshot, actions, approved)
+        self._cycled.set()
+        self._cycled.clear()
+        return inputs, self._latest
+
+    def hang_up(self) -> None:
+        """SIGHUP."""
+        self._spawn(self.obey(Request(command="reload"), Caller("SIGHUP")))
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def obey(self, request: Request, caller: Caller) -> Reply:
+        """A refusal is a reply with `error`."""
+        station, detail = self._station, request.model_dump(exclude_defaults=True, mode="json") | caller.shown()
+        if request.command == "status":  # not in the log, which a monitor's polling would flood
+            station.book.journal.note(time.time(), "operator action", detail)
+            return await self._status()
+        self._note("operator action", detail)
+        try:
+            match request.command:
+                case "approve":
+                    return await self._approve(request.proposal)
+                case "reload":
+                    await self._reload()
+                case "mode":
+                    await self._choose(request.mode or station.mode, force=request.force)
+                case action:
+                    if action == "ack":
+                        station.alarms.acknowledge(caller.name)
+                    await self._act(Action(action))
+        except BadInput as error:
+            self._note(f"{request.command} refused", {"error": str(error)})
+            return {"error": str(error)}
+        stored = await station.standing.stored(STORED_WITHIN_S)
+        return await self._status() | {"stored": stored}
+
+    async def _status(self) -> Reply:
+        while self._latest is None:
+            await self._cycled.wait()
+        return status(self._station, self._latest, going_to_shadow=self._going_to_shadow)
+
+    async def _act(self, action: Action) -> None:
+        self._actions.append(action)
+        await self._cycled.wait()
+        if holder := self._station.holder:
+            await holder.idle()
+
+    async def _approve(self, proposal: str) -> Reply:
+        advice = self._latest and self._latest.advice
+        if advice and advice.id == proposal and proposal not in self._approved:
+            self._approved.append(proposal)
+            await self._cycled.wait()
+            decision, controls = self._latest, self._station.site.controls
+            if decision and decision.approved:
+                written = {controls[write.control].name: write.value for write in decision.writes}
+                return await self._status() | {"commanded": written}
+        raise BadInput(f"Proposal {proposal} is not waiting. It may have expired; `coolward status` shows what waits.")
+
+    async def _choose(self, mode: Mode, *, force: bool) -> None:
+        station = self._station
+        station.setup.check(mode)
+        waits = self._head_for(mode, force=force)
+        station.standing.choose(mode)
+        if not waits:
+            await self._act(Action.RESUME)
+            return
+        await self._cycled.wait()
+        until_s = time.monotonic() + SETTLED_WITHIN_S
+        while self._going_to_shadow and station.release is Action.FORCE_RELEASE and time.monotonic() < until_s:
+            await self._cycled.wait()
+
+    def _head_for(self, mode: Mode, *, force: bool = False) -> bool:
+        """Whether a hand-back has to come first. That is an operator's release, so it waits for a hot zone (H3)."""
+        self._going_to_shadow = mode is Mode.SHADOW and self._station.holder is not None
+        if self._going_to_shadow:
+            self._actions.append(Action.FORCE_RELEASE if force else Action.RELEASE)
+        elif mode is not self._station.mode:
+            self._switch(mode)
+        return self._going_to_shadow
+
+    def _switch(self, mode: Mode) -> None:
+        before = self._station.mode
+        self._station.switch(mode)
+        self._going_to_shadow = False
+        self._note("mode changed", {"from": before, "to": mode})
+        self._spawn(self._start_a_run())
+
+    async def _start_a_run(self) -> None:
+        """After the change of mode, which a slow disk must not delay."""
+        station = self._station
+        async with self._changing:
+            try:
+                station.book.turn_to(await station.book.open(station.setup, station.mode))
+            except BadInput as error:
+                self._note("the journal stays in its run", {"error": str(error)})
+
+    async def _reload(self) -> None:
+        station = self._station
+        async with self._changing:
+            setup, configured = await asyncio.to_thread(self._load), station.site.mode
+            setup.check(station.mode)
+            volume = await station.book.open(setup, station.mode)
+            try:
+                await self._between.wait()
+                setup.check(station.mode)  # which may have changed since
+                station.reload(setup, volume)
+            except BaseException:
+                station.book.put_away(volume)
+                raise
+        self._latest = None  # it is in the order of the old file
+        self._note("reloaded", {"site_digest": setup.site.digest, "fitted": setup.fitted is not None})
+        lowered = setup.site.mode is not configured and lower(setup.site.mode, station.mode) is not station.mode
+        if lowered and not self._going_to_shadow:
+            self._head_for(setup.site.mode)
+
+    def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)

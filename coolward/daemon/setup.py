@@ -1,0 +1,31 @@
+"""All that the daemon reads from files, and reads again at a reload."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+from coolward.daemon.state import StateFolder
+from coolward.models.fitted import FittedModel
+from coolward.policies.policy import Policy, open_policy
+from coolward.site.errors import BadInput
+from coolward.site.protocols import protocol_of
+from coolward.site.site import Mode, Site
+
+
+@dataclass(frozen=True)
+class Setup:
+    site: Site
+    policy: Policy
+    fitted: FittedModel | None
+
+    @classmethod
+    def open(cls, site: Site, state: StateFolder, rectifier: str) -> Setup:
+        """Slow. Raises `BadInput`."""
+        for device in site.devices:  # or the event loop would wait for the import
+            import_module(f"coolward.drivers.{protocol_of(device.connection.url)}")
+        return cls(site, open_policy(site, site.policy), state.fitted(site, rectifier))
+
+    def check(self, mode: Mode) -> None:
+        """H6. Raises `BadInput`."""
+        if mode is not Mode.SHADOW and self.site.heartbeat is None:
+            mend = 'Add one, or say that the equipment has no watchdog with kind = "none".'
+            raise BadInput(f"{self.site.file}: heartbeat: is missing, so the site cannot go live. {mend}")

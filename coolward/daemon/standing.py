@@ -1,0 +1,73 @@
+"""What outlives the process: the operator's choice of mode, and all that waits for a person (M3)."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from coolward.controller import Latches
+from coolward.daemon.record import replace_file
+from coolward.site.errors import BadInput, read_text
+from coolward.site.site import Mode
+
+
+def lower(one: Mode, other: Mode) -> Mode:
+    return min(one, other, key=[*Mode].index)
+
+
+class Standing(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    choice: Mode | None = None
+    live: Latches = Latches()
+    """And those of `advise`."""
+    shadow: Latches = Latches()
+
+    def latches(self, mode: Mode) -> Latches:
+        return self.shadow if mode is Mode.SHADOW else self.live
+
+
+class StandingFile:
+    """Synced by a thread of its own, so that the loop never waits for the disk."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._writer = path, ThreadPoolExecutor(1, "standing")
+        self._saving: asyncio.Task[None] | None = None
+        self.error: OSError | None = None
+        try:
+            self.now = Standing.model_validate_json(read_text(path, most_mb=10)) if path.exists() else Standing()
+        except ValidationError as error:
+            mend = "Remove it, which clears every latch, and start with --mode."
+            raise BadInput(f"{path}: cannot be read ({error.errors()[0]['msg']}). {mend}") from None
+        self._stored = self.now
+
+    def choose(self, mode: Mode) -> None:
+        self._update(choice=mode)
+
+    def keep(self, mode: Mode, latches: Latches) -> None:
+        """Also tries again what could not be stored."""
+        self._update(**{"shadow" if mode is Mode.SHADOW else "live": latches})
+
+    async def stored(self, within_s: float) -> bool:
+        if self._saving:
+            await asyncio.wait([self._saving], timeout=within_s)
+        return self._stored == self.now
+
+    async def aclose(self) -> None:
+        await self.stored(3.0)
+        self._writer.shutdown(wait=False)
+
+    def _update(self, **changes: object) -> None:
+        self.now = self.now.model_copy(update=changes)
+        if self.now != self._stored and (self._saving is None or self._saving.done()):
+            self._saving = asyncio.create_task(self._save(), eager_start=True)
+
+    async def _save(self) -> None:
+        loop = asyncio.get_running_loop()
+        while (standing := self.now) != self._stored:
+            text = standing.model_dump_json(indent=1)
+            self.error = await loop.run_in_executor(self._writer, replace_file, self._path, text)
+            if self.error:
+                return
+            self._stored = standing

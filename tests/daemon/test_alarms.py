@@ -1,0 +1,52 @@
+import pytest
+
+from coolward.daemon.alarms import Alarms
+from coolward.safety.alarms import Priority, Trouble
+from tests.bench import Bench
+from tests.plant.sites import shipped
+
+
+@pytest.fixture
+def notes():
+    return []
+
+
+@pytest.fixture
+def alarms(notes):
+    return Alarms(lambda kind, detail: notes.append((kind, detail["alarm"], detail["priority"])))
+
+
+def run(bench, alarms, duration_s):
+    for _ in range(round(duration_s / bench.site.poll_period_s)):
+        bench.poll()
+        alarms.update(bench.site, bench.time_s, 0.0, bench.state.troubles, [*bench.silent])
+
+
+def test_an_alarm_waits_for_its_delay_and_each_step_is_noted_once(alarms, notes):
+    site, trouble = shipped("demo"), Trouble("it", Priority.LOW, delay_s=10)
+    for time_s, troubles in (0, [trouble]), (9, []), (10, [trouble]), (19, [trouble]):
+        alarms.update(site, time_s, 0.0, troubles, [])
+    assert (notes, alarms.summary) == ([], 0)
+    alarms.update(site, 20, 0.0, [trouble], [])
+    alarms.acknowledge("first")
+    alarms.acknowledge("second")
+    assert (alarms.active[0].acknowledged_by, alarms.summary) == ("first", 1)
+    alarms.update(site, 21, 0.0, [], [])
+    assert [kind for kind, _, _ in notes] == ["alarm", "alarm acknowledged", "alarm cleared"]
+
+
+def test_a_dead_device_gives_one_alarm_even_as_it_comes_back(alarms, notes):
+    bench = Bench()
+    bench.silent = {"crac1"}
+    run(bench, alarms, 300)
+    assert len(bench.last.alarms) > 2
+    bench.silent = set()
+    run(bench, alarms, 600)
+    assert [note[:2] for note in notes] == [(k, "crac1 does not answer") for k in ("alarm", "alarm cleared")]
+
+
+def test_heat_is_one_critical_alarm_at_once_whatever_else_is_dead(alarms, notes):
+    bench = Bench().set(rack_inlet_1=35)
+    bench.poll()
+    alarms.update(bench.site, bench.time_s, 0.0, bench.state.troubles, ["crac1"])
+    assert notes == [("alarm", "heat limit crossed in hall", "critical")]
