@@ -36,7 +36,6 @@ def drill(
 
     from pydantic_core import to_json
 
-    from coolward.daemon.claim import sole_writer
     from coolward.daemon.clock import Clock, check_speed
     from coolward.daemon.logs import log_nothing
     from coolward.daemon.state import StateFolder
@@ -50,7 +49,7 @@ def drill(
     with suppress(OSError):
         user = os.environ.get("SUDO_USER") or getpass.getuser()
     log_nothing()
-    with written(report, "--report") as write_report, folder.locked(), sole_writer(loaded):
+    with written(report, "--report") as write_report, folder.locked():
         checks = asyncio.run(_drill(loaded, folder, Clock(speed)))
         passed = all(check.passed is not False for check in checks)
         record = DrillRecord(passed, loaded.name, loaded.digest, began, user, at_terminal, speed, checks)
@@ -78,6 +77,7 @@ async def _drill(site: Site, folder: StateFolder, clock: Clock) -> list[Check]:
     from contextlib import AsyncExitStack, aclosing, closing
 
     from coolward.cli.signals import stop_on_signal
+    from coolward.daemon.claim import Claims
     from coolward.daemon.poller import Poller
     from coolward.daemon.record import RecordFile
     from coolward.drivers.link import Links
@@ -87,6 +87,7 @@ async def _drill(site: Site, folder: StateFolder, clock: Clock) -> list[Check]:
     from coolward.studies.drill_rig import Rig, Surroundings
 
     async with AsyncExitStack() as stack:
+        stack.enter_context(closing(Claims())).take(site, Mode.LIVE)
         file = stack.enter_context(closing(RecordFile(folder.record)))
         journal = stack.enter_context(closing(Journal(folder.journal, site, Mode.LIVE, "drill")))
         links = await stack.enter_async_context(aclosing(Links()))
