@@ -15,6 +15,7 @@ import sqlite3
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -28,12 +29,14 @@ from tests.plant.sites import CONFIGS
 from tests.site.site_files import save
 from tests.wired import Tap, demo_over
 
-PRELOADED = ["__main__", "coolward.daemon.service", "coolward.drivers.modbus", "coolward.drivers.bacnet", "onnxruntime"]
+PRELOADED = ["benchmarks.kills", "coolward.daemon.service", "coolward.policies.onnx"]
+PRELOADED += ["coolward.drivers.modbus", "coolward.drivers.bacnet"]
 MOMENTS = ["at any time", "in a write", "in the daemon's hand-back", "in release"]
 KILLS_A_FOLDER = 10
 PATIENCE_S = 30
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+warnings.filterwarnings("ignore", ".* found in sys.modules", RuntimeWarning)  # this module, preloaded on purpose
 quantities.conversion("degC")  # builds the registry of units once, for every fork
 
 
