@@ -86,7 +86,8 @@ def _summarise(db: sqlite3.Connection, run: int, span: int) -> Iterator[None]:
         if read < len(rows):
             gap = run, steps[read], steps[-1], utc_s[max(read - 1, 0)], utc_s[-1], "the rows were damaged"
             db.execute("INSERT INTO gaps VALUES (?, ?, ?, ?, ?, ?)", gap)
-        db.execute("DELETE FROM cycles WHERE run = ? AND span = ?", (run, span))
+        if db.execute("DELETE FROM cycles WHERE run = ? AND span = ?", (run, span)).rowcount != len(rows):
+            db.rollback()  # at a reload two runs overlap, and the other has added to this span or summarised it
     yield
 
 

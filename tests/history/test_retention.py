@@ -1,4 +1,5 @@
 import itertools
+import sqlite3
 from contextlib import closing
 
 import numpy as np
@@ -121,6 +122,15 @@ def test_a_damaged_row_costs_the_rest_of_its_span_and_does_not_stop_housekeeping
         journal.tidy(HOUR).result(20)
     assert [summary[1:3] for summary in read_summaries(path)] == [(0, 3), (10, 19)]
     assert query(path, "SELECT first_step, last_step, reason FROM gaps") == [(4, 9, "the rows were damaged")]
+
+
+def test_two_runs_that_overlap_summarise_a_span_once(start, path, site):
+    with start() as journal:
+        fill(journal, noisy(site, 130, 30.0))
+    with closing(sqlite3.connect(path)) as one, closing(sqlite3.connect(path)) as other:
+        next(begun := retention.tidy(one, HOUR))
+        [*retention.tidy(other, HOUR), *begun]
+    assert [summary[1:3] for summary in read_summaries(path)] == [(0, 9)]
 
 
 def test_a_paused_reader_holds_no_lock(start, path, site):
