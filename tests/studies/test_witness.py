@@ -92,7 +92,7 @@ def test_no_device_of_the_site_file_is_ever_reached(tmp_path, witness):
             "racks": {"url": f"mqtts://{stream}", "ca_file": "absent.pem", **login},
             "meters": {"url": f"opc.tcp://{stream}", "server_certificate": "absent.der", **login},
         }
-        status, record = witness(site_file(tmp_path, tables), "link-loss", "release")
+        status, record = witness(site_file(tmp_path, tables), "link-loss")
         assert status == 0, record
         assert select.select([tcp, udp], [], [], 0)[0] == []
     assert {path.name for path in tmp_path.iterdir()} == {"hall.toml", "state"}
