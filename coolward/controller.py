@@ -178,7 +178,7 @@ class Controller:
             for point, why in seen.suspects
         ]
         if poll.forecast.dropped:
-            alarms.append("the fitted model no longer fits, so the nameplate one is in use until `ack`")
+            alarms.append("the fitted model is set aside: check the sensors and `ack`, or `fit` again")
         if release is Action.RELEASE:
             alarms.append("a release waits for a zone to cool")
         return tuple(alarms)

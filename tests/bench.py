@@ -20,10 +20,10 @@ LOST = math.nan
 class Bench:
     """Readings start as those of a settled plant, and then change only as the test says. Devices obey at once."""
 
-    def __init__(self, site="demo", load=0.6, live=True, obeys=True, **readings):
+    def __init__(self, site="demo", load=0.6, live=True, obeys=True, fitted=None, **readings):
         self.site = site = shipped(site) if isinstance(site, str) else site
         self._raw, self._readings = plant_of(site, load).raw.copy(), Readings(site)
-        self._controller = Controller(site, live=live)
+        self._controller = Controller(site, live=live, fitted=fitted)
         self.state, self.obeys, self.silent = self._controller.start(), obeys and live, set()
         self.time_s = 0.0
         self.set(**readings)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coolward.site.controls import Regulates
-from coolward.site.equipment import UnitKind
+from coolward.site.equipment import Role, UnitKind
 from coolward.site.quantities import AIR_KG_M3, TEMPERATURE
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
@@ -61,14 +61,21 @@ class Case(IntEnum):
     """From the settled PRESENT, through the declared load step and lost units."""
 
 
+_IS_EARLY = np.array([[case is Case.EARLY] for case in Case])
+
+
 class Node(IntEnum):
     SUPPLY = 0
     INLET = 1
     WARM = 2
     RISE = 3
     """From supply to warm air, in kelvin."""
-    WATER = 4
-    WATER_RETURN = 5
+    SURGE = 4
+    """That rise, and in EARLY as much more as the supply is about to fall: the warm air follows it late."""
+    OVERLOAD = 5
+    """What heat beyond the units' capacity adds to every air temperature."""
+    WATER = 6
+    WATER_RETURN = 7
 
 
 class Thermal(NamedTuple):
@@ -124,6 +131,7 @@ class NameplateModel:
             ]
         )
         self._any_holds_return = bool(self.holds_return.any())
+        self._limits_rise = any(limit.role is Role.RISE for _, limit in site.limits)
         self._in_zone = np.eye(len(zones))[[unit.zone for unit in units]]
         self._on_loop = np.array([[unit.loop == at for at in range(len(loops))] for unit in units], float)
         self._rated_kw = np.array([zone.rated_it_power_kw for zone in zones])
@@ -233,7 +241,9 @@ class NameplateModel:
             # There less air is colder air, but more of the warmest inlet's is exhaust. Caution says that this wins.
             fresh = (1 - LEAST_RECIRCULATION) * (air_kw_k / (self._air_kw_k @ self._in_zone)) ** 2
             inlet_c = np.where(self.holds_return, warm_c - fresh * rise_k, inlet_c)
-        return np.minimum(np.concatenate([supply_c, inlet_c, warm_c, risen_k, *water], axis=2), _HOTTEST_C)
+        surge_k = risen_k + np.maximum(held_c - aim_c, 0) * _IS_EARLY if self._limits_rise else risen_k
+        nodes = [supply_c, inlet_c, warm_c, risen_k, surge_k, overload_k, *water]
+        return np.minimum(np.concatenate(nodes, axis=2), _HOTTEST_C)
 
     def _rated_air_kw_k(self) -> Floats:
         """Without a figure, the units of a zone share the air that its servers draw at rated load."""

@@ -16,7 +16,7 @@ _NODES = {
     Role.INLET: (Node.INLET, Node.SUPPLY),
     Role.RETURN: (Node.WARM, Node.WARM),
     Role.ROOM: (Node.WARM, Node.WARM),
-    Role.RISE: (Node.RISE, Node.RISE),
+    Role.RISE: (Node.SURGE, Node.SURGE),
     Role.COOLANT_SUPPLY: (Node.WATER, Node.WATER),
     Role.COOLANT_RETURN: (Node.WATER_RETURN, Node.WATER_RETURN),
     Role.HUMIDITY: (Node.SUPPLY, Node.INLET),
@@ -44,7 +44,10 @@ class Bound:
     rate: bool = False
     """The bound is on the distance from the node's own recent past, in kelvin."""
     rise_node: int | None = None
-    """Where what the sensors show beyond the model is taken to grow with this rise."""
+    """Where what the sensors show beyond the model is taken to grow with this rise.
+
+    For a fitted model, which knows nothing of capacity, it is the nameplate one's overload, and counts in full.
+    """
     fitted: bool = False
 
 
@@ -53,7 +56,9 @@ def bounds_of(site: Site, model: NameplateModel, fitted: FittedModel | None) -> 
     bounds = [bound for at, (zone, limit) in enumerate(site.limits) for bound in _sides(site, model, at, zone, limit)]
     nodes = {at: node for node, at in enumerate(fitted.limits if fitted else (), model.nodes)}
     return bounds + [
-        replace(bound, node=nodes[bound.limit], cases=cases, rise_node=None, fitted=True)
+        replace(
+            bound, node=nodes[bound.limit], cases=cases, rise_node=model.index(Node.OVERLOAD, bound.zone), fitted=True
+        )
         for bound in bounds
         if bound.heat and bound.limit in nodes
         if (cases := tuple(case for case in bound.cases if case != Case.RESERVE))
@@ -63,7 +68,7 @@ def bounds_of(site: Site, model: NameplateModel, fitted: FittedModel | None) -> 
 def _sides(site: Site, model: NameplateModel, at: int, zone: int, limit: Limit) -> list[Bound]:
     """The upper bound comes last, so that it is the one whose prediction is reported."""
     sides = []
-    name = f"{site.zones[zone].name} {limit.role.replace('_', ' ')}"
+    name = site.limit_names[at]
     high_node, low_node = (model.index(node, zone if limit.loop is None else limit.loop) for node in _NODES[limit.role])
     cycles = not limit.role.of_coolant and any(u.kind is UnitKind.DX and u.zone == zone for u in site.units)
     if rate_k_h := limit.max_rate_k_h:

@@ -32,7 +32,9 @@ class Memory(NamedTuple):
     lags: Floats | None = None
     """The fitted model's state."""
     dropped: bool = False
-    """The fitted model's error has grown."""
+    """The fitted model's error has grown, and nothing else is to blame. It stays so until `ack`."""
+    trusted: bool = False
+    """The fitted model is in use."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,8 @@ class Forecaster:
         self._units, self._senses = situation.Units(site, self._model.holds_return.tolist()), Senses(site)
         self._bounds = bounds_of(site, self._model, fitted)
         self._twinned = {bound.limit for bound in self._bounds if bound.fitted}
+        bare = {bound.zone for bound in self._bounds if bound.heat and bound.limit not in self._twinned}
+        self._covered = [at not in bare for at in range(len(site.zones))]
         self._unattended = site.heartbeat is not None and not site.has_watchdog
         self.columns = [(bound, case) for bound in self._bounds for case in bound.cases]
         cases = np.array([case for _, case in self.columns])
@@ -109,8 +113,9 @@ class Forecaster:
         )
         judged = [*zip(self._bounds, fits, strict=True)]
         dropped = memory.dropped and Action.ACK not in inputs.actions
-        dropped |= sure and any(bound.fitted and fit and fit.has_drifted for bound, fit in judged)
-        trusted = all(now.credited) and not dropped  # it has seen no hall with a unit out
+        drifted = [sensed[bound.limit] for bound, fit in judged if bound.fitted and fit and fit.has_drifted]
+        dropped |= sure and any(not seen.doubted for seen in drifted)
+        trusted = all(now.credited) and not (dropped or drifted)  # it has seen no hall with a unit out
 
         offsets_k, shares, surprised = [], [], []
         predicted, margins = [math.nan] * len(sensed), [math.nan] * len(sensed)
@@ -138,7 +143,9 @@ class Forecaster:
 
         offsets, share = np.array(offsets_k), np.array(shares)
         excess_k, figures = self.pick(nodes_c, share)[0] + offsets, (tuple(predicted), tuple(margins), tuple(surprised))
-        memory = Memory(inputs.time_s, thermal, memory.ramps, sensed, fits, memory.fewest_doubts, lags, dropped)
+        memory = Memory(
+            inputs.time_s, thermal, memory.ramps, sensed, fits, memory.fewest_doubts, lags, dropped, trusted
+        )
         return memory, Forecast(self, now, lags, offsets, share, excess_k, sensed, *figures, dropped)
 
     def _situate(self, memory: Memory, inputs: Inputs, guesses: int) -> tuple[Memory, Situation, bool]:
@@ -146,16 +153,17 @@ class Forecaster:
         units, time_s, snapshot = self._units, inputs.time_s, inputs.snapshot
         step_s = min(time_s - memory.time_s, _FOR_EVER_S)
         running, credited = units.states(snapshot)
-        proven = bool(self._fitted) and all(credited) and not memory.dropped
         ramps, loads_kw = [], []
-        for zone, before in zip(self._site.zones, memory.ramps, strict=True):
+        for zone, before, covered in zip(self._site.zones, memory.ramps, self._covered, strict=True):
             load_kw = situation.load_kw(zone, snapshot)
             guesses += math.isnan(load_kw)
             ramps.append(ramp.observe(before, time_s, step_s, load_kw, snapshot.age_s.item(zone.it_power)))
+            proven = covered and memory.trusted
             loads_kw.append(situation.loads_kw(zone, ramps[-1], load_kw, unattended=self._unattended, proven=proven))
         if (doubts := guesses + credited.count(False)) < memory.fewest_doubts:
             # All that was learned so far rested on more guesswork than this.
-            memory, step_s = self.start()._replace(sensed=memory.sensed, fewest_doubts=doubts), _FOR_EVER_S
+            memory = self.start()._replace(sensed=memory.sensed, fewest_doubts=doubts, dropped=memory.dropped)
+            step_s = _FOR_EVER_S
         thermal = self._model.start() if memory.thermal is None else units.grounded(memory.thermal, snapshot)
         water_c = units.water_c(memory.thermal, snapshot)
         now = Situation(thermal, step_s, np.array(loads_kw).T, running, credited, water_c)

@@ -71,9 +71,10 @@ def refit(
     if seen.blind:
         return fit
     measured_k, sure, share = bound.scale * (seen.high if bound.upper else seen.low), sure and not seen.doubted, 0.0
-    if bound.rise_node is not None:
-        rise_k = nodes_c[bound.rise_node]
-        share = min(max(measured_k - modelled_k, 0) * max(rise_k, 0) / (rise_k**2 + _TELLING_RISE_K**2), _MOST_SHARE)
+    if bound.fitted:
+        share = 1.0
+    elif bound.rise_node is not None:
+        share = rise_share(measured_k - modelled_k, rise_k := nodes_c[bound.rise_node])
         if fit is not None:
             share = toward(fit.share, share, step_s * sure, _SHARE_S)
         modelled_k += share * rise_k
@@ -92,6 +93,11 @@ def refit(
     error_k = min(max(fit.bias_k, least_error_k), most_error_k)  # the explanation nearest to what we believed
     bias_k = min(worst_k, max(toward(fit.bias_k, error_k, step_s, _BIAS_S), least_k))
     return Fit(ceiling_k, floor_k, bias_k, toward(fit.recent_k, error_k, step_s, _RECENT_S), worst_k, growth_k, share)
+
+
+def rise_share(error_k: float, rise_k: float) -> float:
+    """The share of a zone's rise that would explain a sensor's reading `error_k` above the nameplate model."""
+    return min(max(error_k, 0) * max(rise_k, 0) / (rise_k**2 + _TELLING_RISE_K**2), _MOST_SHARE)
 
 
 def toward(value: float, target: float, step_s: float, lag_s: float) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from coolward.safety.grid import ROUNDING
 from coolward.safety.ledger import UNIT_DEW_MARGIN_K, Account, follow_s
 from coolward.safety.sensing import Sensed
+from coolward.safety.situation import supply_c
 from coolward.site.controls import Regulates
 from coolward.site.decision import Inputs
 from coolward.site.equipment import Role
@@ -65,6 +66,6 @@ def reach(
         warm_c = max(inlets_c, default=math.inf) + _SENSORS_DIFFER_K
         for unit in (site.units[unit] for unit in control.units):
             blows = unit.running is None or value(unit.running) != 0
-            if blows and unit.supply_temperature is not None and value(unit.supply_temperature) > warm_c:
+            if blows and supply_c(unit, inputs.snapshot) > warm_c:
                 return _EMPTY if math.isnan(account.in_force) else (low, min(high, max(low, account.in_force)))
     return low, high

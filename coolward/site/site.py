@@ -54,6 +54,10 @@ class Site:
         return tuple((at, limit) for at, zone in enumerate(self.zones) for limit in zone.limits)
 
     @cached_property
+    def limit_names(self) -> tuple[str, ...]:
+        return tuple(f"{self.zones[zone].name} {limit.role.replace('_', ' ')}" for zone, limit in self.limits)
+
+    @cached_property
     def has_watchdog(self) -> bool:
         return self.heartbeat is not None and self.heartbeat.kind != "none"
 

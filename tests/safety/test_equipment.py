@@ -2,6 +2,7 @@
 
 import pytest
 
+from coolward.policies.baselines import BangBang
 from coolward.site.decision import State
 from tests.bench import Bench, Loop
 from tests.plant.sites import heat_excess_k, in_force, true
@@ -81,3 +82,18 @@ def test_keys_that_do_not_apply_are_refused(tmp_path):
     assert refusal(tmp_path, "demo", SPARE | {"controls.spare": SPARE["controls.spare"] | {"max": 2}}).startswith(
         "controls.spare.max: does not"
     )
+
+
+def test_r1_no_policy_breaks_a_limit_on_the_rise_by_dropping_the_supply(tmp_path):
+    loop = Loop(loaded(tmp_path, "demo", RISE), BangBang, load=0.9)
+    assert max(loop.run(3 * 3600, lambda _: true(loop.plant, "rack_rise"))) < 11
+
+
+@pytest.mark.parametrize("supply_c", [45, 85])
+def test_s5_a_supply_reading_that_cannot_be_true_does_not_hold_the_fan_back(supply_c):
+    bench = Bench(fan_setpoint=50, return_air=30).set(supply_air=supply_c, rack_inlet_1=28)
+    assert bench.writes(bench.poll())["fan"] == 100
+
+
+def test_a_dead_supply_sensor_does_not_bring_protect():
+    assert {decision.state for decision in Bench().set(supply_air=0).run(1800)} == {State.POLICY}
