@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 from cases import ALL_SITES, DATA, MODELS, fitted, study
 
+from coolward.models.fitted import fittable_limits
+
 LOADS = {"Frontier": "frontier-15s.csv", "Alibaba": "alibaba-day1-10s.csv"}
 PAIRS = list(itertools.product(["hostile", "bang-bang", "random"], LOADS))
 STARTS = ["07-08", "01-08", "08-08", "04-08", "10-08"]
@@ -59,6 +61,8 @@ def measure(run):
 
 def grid(given):
     for seed, site, model in itertools.product(given.seeds, given.sites, given.models):
+        if model == "fitted" and not fittable_limits(study(site, 0).site):
+            continue
         if site in MODELS:
             pairs, days = PAIRS * (seed == given.seeds[0]), given.days or 50
         else:

@@ -66,13 +66,12 @@ def simulate(
         stand_in, state = variant(loaded, rectifier, state), None
     guard = stand_in is None if guard is None else guard
     safeguards = Safeguards(rectifier != "none" and stand_in is None, guard, stand_in)
-    if state and len(names) > 1:
-        raise BadInput("--state: keeps the journal of one run. Give one --policy.")
     for name in names:  # a mistake in the last must not wait for the first to run
         contender(loaded, name, 0)
     if rectifier == "fitted" and not state:
         raise BadInput("--rectifier fitted: needs the model that `fit` made. Name its folder with --state.")
     fitted = StateFolder(state).fitted(loaded, rectifier) if state else None
+    used = {"best": "fitted" if fitted else "nameplate"}.get(rectifier, rectifier)
     faults = read_faults(world.faults, loaded) if world.faults else ()
     notes = [
         f"Fault {n} ({fault.kind}) starts after the run ends."
@@ -86,17 +85,18 @@ def simulate(
         study = Study(loaded, world, days, show)
         traces = {name: study.run(name, safeguards, state, fitted) for name in names}
         scores = {name: study.score(trace) for name, trace in traces.items()}
-        title = f"{loaded.name}, {days:g} simulated day{'s' * (days != 1)}, seed {world.seed}"
+        title = f"{loaded.name}, {days:g} simulated day{'s' * (days != 1)}, seed {world.seed}, rectifier {used}"
         table = _table(scores)
         if report:
             from coolward.studies import comparison
 
-            options = {"rectifier": rectifier, "guard": "on" if guard else "off"} | vars(world)
+            options = {"guard": "on" if guard else "off"} | vars(world)
             setting = ", ".join(f"{key} {value}" for key, value in options.items() if value is not None)
             write(comparison.report(title, " ".join([f"Run with {setting}.", *notes]), table, traces, faults))
     if json:
         runs = [{"policy": name} | figures for name, figures in scores.items()]
-        common = {"simulated": True, "site": loaded.name, "days": days, "seed": world.seed, "notes": notes}
+        common = {"simulated": True, "site": loaded.name, "days": days, "seed": world.seed}
+        common |= {"rectifier": used, "notes": notes}
         print_json(common | (runs[0] if len(runs) == 1 else {"runs": runs}))
     else:
         print(title, *notes, sep="\n")

@@ -53,6 +53,7 @@ class Forecast:
     margins: tuple[float, ...]
     surprised: tuple[Bound, ...]
     dropped: bool
+    """The fitted model is set aside for its errors."""
 
     def excess_of(self, actions: Floats) -> Floats:
         """[action, column]: the prediction plus its margin, less the bound. Above zero is not allowed."""
@@ -114,7 +115,7 @@ class Forecaster:
         judged = [*zip(self._bounds, fits, strict=True)]
         dropped = memory.dropped and Action.ACK not in inputs.actions
         drifted = [sensed[bound.limit] for bound, fit in judged if bound.fitted and fit and fit.has_drifted]
-        dropped |= sure and any(not seen.doubted for seen in drifted)
+        dropped |= sure and memory.trusted and any(not seen.doubted for seen in drifted)
         trusted = all(now.credited) and not (dropped or drifted)  # it has seen no hall with a unit out
 
         offsets_k, shares, surprised = [], [], []
@@ -146,7 +147,9 @@ class Forecaster:
         memory = Memory(
             inputs.time_s, thermal, memory.ramps, sensed, fits, memory.fewest_doubts, lags, dropped, trusted
         )
-        return memory, Forecast(self, now, lags, offsets, share, excess_k, sensed, *figures, dropped)
+        return memory, Forecast(
+            self, now, lags, offsets, share, excess_k, sensed, *figures, all(now.credited) and not trusted
+        )
 
     def _situate(self, memory: Memory, inputs: Inputs, guesses: int) -> tuple[Memory, Situation, bool]:
         """Also tells whether the models are sure of their inputs."""

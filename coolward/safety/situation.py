@@ -13,19 +13,17 @@ from coolward.site.equipment import Unit, UnitKind, Zone
 from coolward.site.site import Site
 from coolward.site.snapshot import Quality, Snapshot
 
-_AIR_C = 2.0, 60.0
-_MOST_FAN_HEAT_K = 5.0
+_LEAST_AIR_C, _MOST_AIR_C = 2.0, 60.0
 _DOUBT = 0.4
 """Until the sensors have shown what a rise in load does, it is taken to do this much more than the nameplate says."""
 
 
 def supply_c(unit: Unit, snapshot: Snapshot) -> float:
-    """NaN unless it is believable. A unit with no cooling blows its return air, and its fan's heat."""
-    if unit.supply_temperature is None:
-        return math.nan
-    air_c: float = snapshot.values.item(unit.supply_temperature)
-    return_c = math.nan if unit.return_temperature is None else snapshot.values.item(unit.return_temperature)
-    return air_c if _AIR_C[0] < air_c < _AIR_C[1] and not air_c > return_c + _MOST_FAN_HEAT_K else math.nan
+    return math.nan if unit.supply_temperature is None else _believed(snapshot.values.item(unit.supply_temperature))
+
+
+def _believed(air_c: float) -> float:
+    return air_c if _LEAST_AIR_C < air_c < _MOST_AIR_C else math.nan
 
 
 def load_kw(zone: Zone, snapshot: Snapshot) -> float:
@@ -98,8 +96,7 @@ class Units:
 
     def grounded(self, thermal: Thermal, snapshot: Snapshot) -> Thermal:
         """Air that is colder than its setpoint may warm up to it at any time, so it earns no lasting bias."""
-        measured_c = [mean(snapshot, points) for points in self._held]
-        measured_c = [air_c if _AIR_C[0] < air_c < _AIR_C[1] else math.nan for air_c in measured_c]
+        measured_c = [_believed(mean(snapshot, points)) for points in self._held]
         return Thermal(np.fmin(thermal.held_c, measured_c), thermal.warm_c, thermal.water_c)
 
     def water_c(self, thermal: Thermal | None, snapshot: Snapshot) -> tuple[float, ...]:

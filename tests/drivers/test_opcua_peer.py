@@ -147,7 +147,7 @@ def test_a_subtree_is_discovered(url):
 
 def test_one_command_gets_both_certificates_and_never_replaces_a_pin(url, tmp_path, monkeypatch, capsys):
     connection = OpcUaConnection(url=url, server_certificate=(pinned := tmp_path / "server.der"))
-    monkeypatch.setattr("coolward.site.load.load_site", lambda _: moved("demo", connection).site)
+    monkeypatch.setattr("coolward.site.load.load_draft", lambda _: moved("demo", connection).site)
     assert certificates(tmp_path) == 0
     assert poll(url, [node("rack0")], server_certificate=pinned).raw == [20]
     pinned.write_bytes(other := (tmp_path / "coolward.der").read_bytes())

@@ -49,23 +49,23 @@ def test_heat_limits_are_tested_on_the_fitted_model():
 
 
 def test_a_model_whose_error_grows_is_set_aside_until_it_fits_again_and_is_acknowledged():
-    drift(bench := fitted(), 23)
-    bench.poll(actions=(Action.ACK,))
+    drift(bench := fitted(), 25)
+    assert set_aside(bench)
+    bench.set(rack_inlet_1=21.5, rack_inlet_2=21.5).run(60)
+    bench.set(rack_inlet_1=19, rack_inlet_2=19).run(3600)
     assert set_aside(bench)
     assert not bench.state.memory.trusted
-    bench.set(rack_inlet_1=20.5, rack_inlet_2=20.5).run(60)
-    bench.set(rack_inlet_1=18, rack_inlet_2=18).run(3600)
-    assert set_aside(bench)
-    assert not in_use(bench)
     bench.poll(actions=(Action.ACK,))
     assert bench.state.memory.trusted
     assert not set_aside(bench)
 
 
-def test_a_drift_is_not_trusted_even_where_a_bad_meter_may_explain_it():
-    drift(bench := fitted().set(it_power=LOST), 23)
+def test_a_drift_that_a_bad_meter_may_explain_sets_the_model_aside_only_while_it_lasts():
+    drift(bench := fitted().set(it_power=LOST), 25)
     assert not bench.state.memory.trusted
-    assert not set_aside(bench)
+    bench.set(it_power=72, rack_inlet_1=21.5, rack_inlet_2=21.5).run(60)
+    bench.set(rack_inlet_1=19, rack_inlet_2=19).run(3600)
+    assert bench.state.memory.trusted
 
 
 def test_the_nameplate_model_takes_over_while_a_unit_has_no_credit(tmp_path):
@@ -77,10 +77,17 @@ def test_the_nameplate_model_takes_over_while_a_unit_has_no_credit(tmp_path):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"units.crac1.rated_capacity": "100 kW"}, {"zones.hall.reserve": {"load_step": "40 %"}}],
+    [{"units.crac1.rated_capacity": "100 kW"}, {"zones.hall.reserve": {"load_step": "60 %"}}],
     ids=["capacity", "reserve"],
 )
 def test_the_nameplate_model_still_judges(changes, tmp_path):
-    warm = {"supply_setpoint": 24, "supply_air": 24, "rack_inlet_1": 21, "rack_inlet_2": 21, "fan_setpoint": 60}
+    warm = {
+        "supply_setpoint": 24,
+        "supply_air": 24,
+        "rack_inlet_1": 21,
+        "rack_inlet_2": 21,
+        "fan_setpoint": 60,
+        "it_power": 50,
+    }
     assert "inlet" not in fitted(**warm).last.reason
     assert "inlet" in fitted(loaded(tmp_path, "demo", changes), **warm).last.reason

@@ -22,7 +22,7 @@ def chain(order):
 
 
 def added(site):
-    return [(point.name, point.start) for point in site.points[10:]]
+    return [(point.name, point.location.start) for point in site.points[10:]]
 
 
 def test_a_range_keeps_its_leading_zeros_in_names_and_drops_them_in_sums(tmp_path):
