@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from coolward.models.drives import Drives
 from coolward.models.nameplate import EARLY_S, HORIZON_S, Case, NameplateModel, Situation
-from coolward.site.equipment import UnitKind
+from coolward.site.equipment import Role, UnitKind
 from coolward.site.errors import BadInput, read_text
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
@@ -32,13 +32,15 @@ def fittable_limits(site: Site) -> tuple[int, ...]:
     """The heat limits that obey the model's signs, by their place in `Site.limits`.
 
     Air does not where units hold their return, for more load then means colder inlets, or where compressors cycle.
+    Nor does a rise, which colder supply air raises for a while.
     """
     holds_return = NameplateModel(site).holds_return
     cycles = {unit.zone for unit in site.units if unit.kind is UnitKind.DX}
     return tuple(
         at
         for at, (zone, limit) in enumerate(site.limits)
-        if limit.heat_max_c is not None and (limit.role.of_coolant or not (holds_return[zone] or zone in cycles))
+        if limit.heat_max_c is not None and limit.role is not Role.RISE
+        if (limit.role.of_coolant or not (holds_return[zone] or zone in cycles))
     )
 
 

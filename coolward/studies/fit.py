@@ -11,7 +11,7 @@ from coolward.models.nameplate import EARLY_S, HORIZON_S
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 from coolward.studies.fit_history import EXPLORERS, Sample, simulated
-from coolward.studies.fit_weights import Fitter, Replay
+from coolward.studies.fit_weights import Fitter, Replay, Unsolved
 from coolward.studies.simulate import Study
 
 HORIZONS_S = (EARLY_S, 300.0, HORIZON_S)
@@ -21,6 +21,7 @@ FITTED, IN_USE, NAMEPLATE, NO_CHANGE = "fitted", "in use", "nameplate", "no chan
 _FITTED_SHARE = 0.75
 _LEAST_READ = 0.25  # of the time, for each sensor in each part
 _LEAST_SPREAD = 0.05  # a control's standard deviation, as a share of its range
+_LEAST_LOAD_SPREAD = 0.02  # a load's, as a share of the rated one
 _TIE_K = 0.005
 
 
@@ -50,13 +51,12 @@ class Report:
 
 def fit(site: Site, samples: Sequence[Sample], in_use: FittedModel | None = None) -> tuple[FittedModel | None, Report]:
     """No model if the report refuses it. The model given is the very one that was judged."""
-    limits, sensors = fittable_limits(site), sensors_of(site)
-    labels = [f"{site.zones[zone].name} {limit.role.replace('_', ' ')}" for zone, limit in site.limits]
+    limits, sensors, labels = fittable_limits(site), sensors_of(site), site.limit_names
     unfitted = [
         labels[at] for at, (_, lim) in enumerate(site.limits) if lim.heat_max_c is not None and at not in limits
     ]
     if not limits:
-        why = "its units hold their return air or cycle their compressors, which only the nameplate model describes"
+        why = "only the nameplate model describes a rise, or air whose units hold their return or cycle compressors"
         return None, Report([f"No limit of this site can be fitted: {why}."], unfitted=unfitted)
     fitter, hours = Fitter(site), 0.0
     if samples:
@@ -68,11 +68,13 @@ def fit(site: Site, samples: Sequence[Sample], in_use: FittedModel | None = None
         return None, Report([f"Fitting needs {needs}, and there are {hours:.1f}."], hours)
     split = starts[round(_FITTED_SHARE * len(starts))]
     earlier, later = whole.part(slice(split)), whole.part(slice(split, None))
-    if unread := [site.point_names[sensors[at][1]] for at in np.flatnonzero(_unread(earlier) | _unread(later))]:
-        mend = "Mend them or take them out of their limits, for one of them may be the hottest."
-        return None, Report([f"These sensors have too few good readings: {', '.join(unread)}. {mend}"], hours)
+    if refusals := _bad_sensors(site, earlier, later) + _steady_loads(site, samples[:split], earlier):
+        return None, Report(refusals, hours)
 
-    model = fitter.fit(samples[:split], earlier)
+    try:
+        model = fitter.fit(samples[:split], earlier)
+    except Unsolved as error:
+        return None, Report([f"The solver found no weights ({error}). Run for longer, and fit again."], hours)
     modelled_c = {FITTED: later.modelled_c(model)} | ({IN_USE: later.modelled_c(in_use)} if in_use else {})
     modelled_c |= {NAMEPLATE: later.nameplate_c, NO_CHANGE: np.zeros_like(later.nameplate_c)}
     errors = []
@@ -103,21 +105,56 @@ def _misses_k(history: Replay, modelled_c: Floats, horizon_s: float) -> Floats:
     return misses_k
 
 
+def _bad_sensors(site: Site, *parts: Replay) -> list[str]:
+    names = np.array([site.point_names[point] for _, point in sensors_of(site)])
+    mend = "Mend them or take them out of their limits, for one of them may be the hottest."
+    for fault, has_it in ("have too few good readings", _unread), ("are frozen at one value", _frozen):
+        if (bad := np.any([has_it(part) for part in parts], axis=0)).any():
+            return [f"These sensors {fault}: {', '.join(names[bad])}. {mend}"]
+    return []
+
+
+def _frozen(history: Replay) -> NDArray[np.bool_]:
+    measured_c = history.measured_c[history.settled]
+    frozen: NDArray[np.bool_] = np.nanmin(measured_c, axis=0) == np.nanmax(measured_c, axis=0)
+    return frozen
+
+
 def _unread(history: Replay) -> NDArray[np.bool_]:
     read = [np.isfinite(_misses_k(history, history.nameplate_c, horizon_s)) for horizon_s in HORIZONS_S]
     unread: NDArray[np.bool_] = np.any([rows.sum(axis=0) <= _LEAST_READ * len(rows) for rows in read], axis=0)
     return unread
 
 
+def _steady_loads(site: Site, samples: Sequence[Sample], past: Replay) -> list[str]:
+    """A steady load still shows small changes that the cooling causes, and the fit would take them for the cause."""
+    spreads_kw = np.array([sample.load_kw for sample in samples])[past.settled].std(axis=0)
+    fitted_zones = {site.limits[at][0] for at in fittable_limits(site)}
+    return [
+        f"The load of {zone.name} moved too little to learn its effect: its standard deviation is {spread:.1%} of its"
+        f" rated power, and fitting needs {_LEAST_LOAD_SPREAD:.0%}. Fit again once it has varied more."
+        for at, zone in enumerate(site.zones)
+        if at in fitted_zones and (spread := spreads_kw[at] / zone.rated_it_power_kw) < _LEAST_LOAD_SPREAD
+    ]
+
+
 def _worse(errors: Sequence[Error]) -> list[str]:
-    """Each limit is judged alone, so that a gain at one cannot hide a loss at another."""
+    """Each limit is judged alone, so that a gain at one cannot hide a loss at another.
+
+    It may tie with another model. A tie with "no change" means that it has learnt nothing.
+    """
+    rivals = (
+        (IN_USE, "the model in use", _TIE_K),
+        (NAMEPLATE, "the nameplate model", _TIE_K),
+        (NO_CHANGE, "assuming no change", -_TIE_K),
+    )
     refusals = []
     for limit in dict.fromkeys(error.limit for error in errors):
         its = [error.mean_k for error in errors if error.limit == limit and error.horizon_s == HORIZON_S]
         mean_k = {name: sum(by_model[name] for by_model in its) / len(its) for name in its[0]}
         refusals += [
             f"At the {limit}, its error is {mean_k[FITTED]:.2f} K, against {mean_k[name]:.2f} K for {rival}."
-            for name, rival in ((IN_USE, "the model in use"), (NAMEPLATE, "the nameplate model"))
-            if name in mean_k and not mean_k[FITTED] <= mean_k[name] + _TIE_K
+            for name, rival, allowed_k in rivals
+            if name in mean_k and not mean_k[FITTED] <= mean_k[name] + allowed_k
         ]
     return refusals

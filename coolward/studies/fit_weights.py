@@ -29,6 +29,10 @@ _MOST_SHARE = 0.6
 type Rows = NDArray[np.intp]
 
 
+class Unsolved(Exception):
+    pass
+
+
 class Replay(NamedTuple):
     """A history with both models run through it. Arrays are by sample."""
 
@@ -83,7 +87,7 @@ class Fitter:
         return Replay(clock_s, settled, np.array(all_lags), *self._by_sensor(np.array(nodes)), measured_c)
 
     def fit(self, samples: Sequence[Sample], past: Replay) -> FittedModel:
-        """`past` is the replay of `samples`. Every sensor must have readings in it."""
+        """`past` is the replay of `samples`. Every sensor must have readings in it. Raises `Unsolved`."""
         lags, measured_c = past.lags[past.settled], past.measured_c[past.settled]
         # As the margin does, take what a sensor shows beyond the nameplate model to grow with the rise.
         excess_k = np.nanmean(measured_c - past.nameplate_c[past.settled], axis=0)
@@ -142,6 +146,10 @@ class _Squares:
 def _solve(gram: Floats, moments: Floats) -> Floats:
     scale, size = 1 / np.sqrt(gram.diagonal() + 1e-9), len(gram)
     hessian = gram * np.outer(scale, scale) + _RIDGE * np.eye(size)
-    scaled, *_ = daqp.solve(hessian, -moments * scale, np.zeros((0, size)), np.full(size, math.inf), np.zeros(size))
+    scaled, _, outcome, _ = daqp.solve(
+        hessian, -moments * scale, np.zeros((0, size)), np.full(size, math.inf), np.zeros(size)
+    )
+    if outcome < 0:
+        raise Unsolved(f"daqp exit flag {outcome}")
     weights: Floats = np.where(scaled > 1e-9, scaled * scale, 0)
     return weights

@@ -11,6 +11,7 @@ from coolward.site.controls import Regulates
 from coolward.site.errors import BadInput
 from tests.bench import with_control
 from tests.plant.sites import shipped
+from tests.site.site_files import loaded
 
 
 def any_model(site):
@@ -48,6 +49,15 @@ def test_no_drive_falls_with_less_cooling_more_load_or_warmer_water(name):
         assert (drives.of(now, np.clip(action + rng.random() * less, low, high)) >= least).all()
         assert (drives.of(situation(site, load + rng.random(), water_c, running), action) >= least).all()
         assert (drives.of(situation(site, load, water_c + 5 * rng.random(), running), action) >= least).all()
+
+
+def test_a_rise_is_left_to_the_nameplate_model(tmp_path):
+    limits = [
+        {"role": "rise", "points": ["rack_rise"], "max": "11 K"},
+        {"role": "inlet", "points": ["rack_inlet_*"], "max": "27 degC"},
+    ]
+    site = loaded(tmp_path, "demo", {"derived.rack_rise": "return_air - supply_air", "zones.hall.limits": limits})
+    assert fittable_limits(site) == (1,)
 
 
 def test_a_negative_weight_makes_no_model():

@@ -4,6 +4,7 @@ import shutil
 from contextlib import closing
 from dataclasses import replace
 
+import daqp
 import numpy as np
 import pytest
 
@@ -76,7 +77,8 @@ def test_a_model_worse_than_the_one_in_use_is_refused(samples):
 
 def test_a_control_that_never_moved_is_named_and_keeps_its_effect(samples):
     first = samples[-1]
-    still = [first._replace(time_s=30.0 * n, step_s=30.0 if n else math.inf) for n in range(2000)]
+    still = [s._replace(in_force=first.in_force, load_kw=(70 + 15 * math.sin(s.time_s / 1000),)) for s in samples]
+    still = [s._replace(sensors_c=c) for s, c in zip(still, Fitter(SITE).replay(still).nameplate_c, strict=True)]
     model, report = fit(SITE, still)
     assert report.unmoved == [control.name for control in SITE.controls]
     now = Fitter(SITE).situation(first, NameplateModel(SITE).start())
@@ -84,6 +86,36 @@ def test_a_control_that_never_moved_is_named_and_keeps_its_effect(samples):
     eased = cool + np.diag([control.least_cooling - control.safe for control in SITE.controls])
     cases_c = model.predict(model.advance(None, now, cool), now, eased)
     assert (cases_c[:, Case.PRESENT] > cases_c[:, Case.OBSERVED] + 2).all()
+
+
+def test_a_load_that_barely_moved_is_refused(samples):
+    model, report = fit(SITE, [s._replace(load_kw=(70 + math.sin(s.time_s / 1000),)) for s in samples])
+    assert model is None
+    assert "The load of hall moved too little" in report.refusals[0]
+
+
+@pytest.mark.parametrize("since", [0, 0.7])
+def test_a_frozen_sensor_is_named(samples, since):
+    at = round(since * len(samples))
+    frozen = [s._replace(sensors_c=np.array([20.1, *s.sensors_c[1:]])) for s in samples[at:]]
+    model, report = fit(SITE, samples[:at] + frozen)
+    assert model is None
+    assert "frozen at one value: rack_inlet_1." in report.refusals[0]
+
+
+def test_sensors_that_show_only_noise_do_not_beat_no_change(samples):
+    rng = np.random.default_rng(0)
+    model, report = fit(SITE, [s._replace(sensors_c=rng.normal(22, 0.05, len(s.sensors_c))) for s in samples])
+    assert model is None
+    assert "for assuming no change" in report.refusals[0]
+
+
+def test_weights_from_a_failed_solve_are_refused(samples, monkeypatch):
+    solve = daqp.solve
+    monkeypatch.setattr(daqp, "solve", lambda *problem: (solve(*problem)[0], 0.0, -4, {}))
+    model, report = fit(SITE, samples)
+    assert model is None
+    assert "exit flag -4" in report.refusals[0]
 
 
 def test_lost_readings_are_left_out_but_a_sensor_that_is_always_lost_is_named(samples):
