@@ -2,7 +2,7 @@
 
 The full grid is every site, seed, policy, load and model, and takes most of a day of processor time: `--every`. By
 default a built-in site's seeds take the six pairs of policy and load in turn. Each seed also starts in another month.
-Finished runs are kept in `--keep`, so a long one can be stopped and taken up again. Exits with 1 on an avoidable minute.
+Finished runs are kept in `--keep`, so that it can be stopped and taken up again. Exits with 1 on an avoidable minute.
 """
 
 import argparse
@@ -85,9 +85,8 @@ def print_table(done):
         days, heat, other = (sum(run[name] for run in runs) for name in ("days", "heat", "other"))
         worst_k = max(run["worst_excess_k"] for run in runs)
         protect = max(run["minutes_in_protect"] / run["days"] / 1440 for run in runs)
-        print(
-            f"| {site} | {model} | {len(runs)} | {days:g} | {heat:.1f} | {other:.0f} | {worst_k:.1f} K | {protect:.2%} |"
-        )
+        cells = site, model, len(runs), f"{days:g}", f"{heat:.1f}", f"{other:.0f}", f"{worst_k:.1f} K", f"{protect:.2%}"
+        print(f"| {' | '.join(map(str, cells))} |")
 
 
 def main():

@@ -21,7 +21,7 @@ _MOST_GROWTH_K = 2.0
 _MOST_REMEMBERED_K = 5.0  # of an error that has gone, so that one wild reading does not cost hours of full cooling
 _USUAL_SWING_K, _SWINGS_DIFFER_K = 4.5, 1.5
 _RECENT_S, _NARROWING_S, _BIAS_S = 900.0, 3600.0, 7200.0
-_MOST_SHARE, _SHARE_S = 0.6, 6 * 3600.0
+MOST_SHARE, _SHARE_S = 0.6, 6 * 3600.0
 _TELLING_RISE_K = 3.0  # under this, an error says little about how it would grow
 _FASTEST_FALL_K_PER_S = 2.0 / 3600
 
@@ -74,7 +74,7 @@ def refit(
     if bound.fitted:
         share = 1.0
     elif bound.rise_node is not None:
-        share = rise_share(measured_k - modelled_k, rise_k := nodes_c[bound.rise_node])
+        share = _rise_share(measured_k - modelled_k, rise_k := nodes_c[bound.rise_node])
         if fit is not None:
             share = toward(fit.share, share, step_s * sure, _SHARE_S)
         modelled_k += share * rise_k
@@ -95,9 +95,9 @@ def refit(
     return Fit(ceiling_k, floor_k, bias_k, toward(fit.recent_k, error_k, step_s, _RECENT_S), worst_k, growth_k, share)
 
 
-def rise_share(error_k: float, rise_k: float) -> float:
+def _rise_share(error_k: float, rise_k: float) -> float:
     """The share of a zone's rise that would explain a sensor's reading `error_k` above the nameplate model."""
-    return min(max(error_k, 0) * max(rise_k, 0) / (rise_k**2 + _TELLING_RISE_K**2), _MOST_SHARE)
+    return min(max(error_k, 0) * max(rise_k, 0) / (rise_k**2 + _TELLING_RISE_K**2), MOST_SHARE)
 
 
 def toward(value: float, target: float, step_s: float, lag_s: float) -> float:

@@ -12,6 +12,7 @@ from coolward.models.drives import Drives
 from coolward.models.fitted import FittedModel, follow, sensors_of
 from coolward.models.nameplate import EARLY_S, HORIZON_S, Case, NameplateModel, Situation, Thermal
 from coolward.safety.bounds import bounds_of
+from coolward.safety.margin import MOST_SHARE
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 from coolward.studies.fit_history import Sample
@@ -24,7 +25,6 @@ _SLACK_S = 60.0
 # Beside the changes over a horizon, which are what the safety layer asks for:
 _LEVELS_WEIGHT, _NAMEPLATE_WEIGHT, _RIDGE = 0.3, 1e-4, 1e-7
 _PROBES = 200
-_MOST_SHARE = 0.6
 
 type Rows = NDArray[np.intp]
 
@@ -91,7 +91,7 @@ class Fitter:
         lags, measured_c = past.lags[past.settled], past.measured_c[past.settled]
         # As the margin does, take what a sensor shows beyond the nameplate model to grow with the rise.
         excess_k = np.nanmean(measured_c - past.nameplate_c[past.settled], axis=0)
-        share = np.clip(excess_k / np.maximum(past.rise_k.mean(axis=0), 1), 0, _MOST_SHARE)
+        share = np.clip(excess_k / np.maximum(past.rise_k.mean(axis=0), 1), 0, MOST_SHARE)
         probed, nameplate_k, rise_k = self._probe(samples)
         terms = [(_NAMEPLATE_WEIGHT, probed, nameplate_k + share * rise_k)]
         terms.append((_LEVELS_WEIGHT, lags - lags.mean(axis=0), measured_c - np.nanmean(measured_c, axis=0)))
