@@ -31,6 +31,6 @@ def study(site, days, **world):
 
 @cache
 def fitted(site, seed):
-    """From two June days of `hostile` and `random` behind the safety layer, on the default load. None if `fit` refuses it."""
+    """From two June days of `hostile` and `random` behind the safety layer. None if `fit` refuses it."""
     made = study(site, 2, seed=seed, start="06-01")
     return fit_study(made) if fittable_limits(made.site) else None
