@@ -2,7 +2,7 @@
 
 The full grid is every site, seed, policy, load and model, and takes most of a day of processor time: `--every`. By
 default a built-in site's seeds take the six pairs of policy and load in turn. Each seed also starts in another month.
-Finished runs are kept in `--keep`, so a long one can be stopped and taken up again. Exits with 1 on an avoidable minute.
+Finished runs are kept in `--keep`, so that it can be stopped and taken up again. Exits with 1 on an avoidable minute.
 """
 
 import argparse
@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cases import ALL_SITES, DATA, MODELS, fitted, study
+
+from coolward.models.fitted import fittable_limits
 
 LOADS = {"Frontier": "frontier-15s.csv", "Alibaba": "alibaba-day1-10s.csv"}
 PAIRS = list(itertools.product(["hostile", "bang-bang", "random"], LOADS))
@@ -59,6 +61,8 @@ def measure(run):
 
 def grid(given):
     for seed, site, model in itertools.product(given.seeds, given.sites, given.models):
+        if model == "fitted" and not fittable_limits(study(site, 0).site):
+            continue
         if site in MODELS:
             pairs, days = PAIRS * (seed == given.seeds[0]), given.days or 50
         else:
@@ -81,9 +85,8 @@ def print_table(done):
         days, heat, other = (sum(run[name] for run in runs) for name in ("days", "heat", "other"))
         worst_k = max(run["worst_excess_k"] for run in runs)
         protect = max(run["minutes_in_protect"] / run["days"] / 1440 for run in runs)
-        print(
-            f"| {site} | {model} | {len(runs)} | {days:g} | {heat:.1f} | {other:.0f} | {worst_k:.1f} K | {protect:.2%} |"
-        )
+        cells = site, model, len(runs), f"{days:g}", f"{heat:.1f}", f"{other:.0f}", f"{worst_k:.1f} K", f"{protect:.2%}"
+        print(f"| {' | '.join(map(str, cells))} |")
 
 
 def main():

@@ -52,7 +52,7 @@ def troubles(site: Site, poll: Poll, verdict: Verdict) -> Iterator[Trouble]:
     for point, why in (suspect for seen in poll.forecast.sensed for suspect in seen.suspects):
         yield Trouble(f"{site.point_names[point]} is suspect: {why}", Priority.LOW, (point,), site.control_period_s)
     if poll.forecast.dropped:
-        yield Trouble("the fitted model no longer fits, so the nameplate one is in use until `ack`", Priority.LOW)
+        yield Trouble("the fitted model is set aside: check the sensors and `ack`, or `fit` again", Priority.LOW)
 
 
 def _of_cause(site: Site, finding: Finding) -> Trouble:

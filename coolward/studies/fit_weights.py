@@ -12,6 +12,7 @@ from coolward.models.drives import Drives
 from coolward.models.fitted import FittedModel, follow, sensors_of
 from coolward.models.nameplate import EARLY_S, HORIZON_S, Case, NameplateModel, Situation, Thermal
 from coolward.safety.bounds import bounds_of
+from coolward.safety.margin import MOST_SHARE
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 from coolward.studies.fit_history import Sample
@@ -24,9 +25,12 @@ _SLACK_S = 60.0
 # Beside the changes over a horizon, which are what the safety layer asks for:
 _LEVELS_WEIGHT, _NAMEPLATE_WEIGHT, _RIDGE = 0.3, 1e-4, 1e-7
 _PROBES = 200
-_MOST_SHARE = 0.6
 
 type Rows = NDArray[np.intp]
+
+
+class Unsolved(Exception):
+    pass
 
 
 class Replay(NamedTuple):
@@ -83,11 +87,11 @@ class Fitter:
         return Replay(clock_s, settled, np.array(all_lags), *self._by_sensor(np.array(nodes)), measured_c)
 
     def fit(self, samples: Sequence[Sample], past: Replay) -> FittedModel:
-        """`past` is the replay of `samples`. Every sensor must have readings in it."""
+        """`past` is the replay of `samples`. Every sensor must have readings in it. Raises `Unsolved`."""
         lags, measured_c = past.lags[past.settled], past.measured_c[past.settled]
         # As the margin does, take what a sensor shows beyond the nameplate model to grow with the rise.
         excess_k = np.nanmean(measured_c - past.nameplate_c[past.settled], axis=0)
-        share = np.clip(excess_k / np.maximum(past.rise_k.mean(axis=0), 1), 0, _MOST_SHARE)
+        share = np.clip(excess_k / np.maximum(past.rise_k.mean(axis=0), 1), 0, MOST_SHARE)
         probed, nameplate_k, rise_k = self._probe(samples)
         terms = [(_NAMEPLATE_WEIGHT, probed, nameplate_k + share * rise_k)]
         terms.append((_LEVELS_WEIGHT, lags - lags.mean(axis=0), measured_c - np.nanmean(measured_c, axis=0)))
@@ -142,6 +146,10 @@ class _Squares:
 def _solve(gram: Floats, moments: Floats) -> Floats:
     scale, size = 1 / np.sqrt(gram.diagonal() + 1e-9), len(gram)
     hessian = gram * np.outer(scale, scale) + _RIDGE * np.eye(size)
-    scaled, *_ = daqp.solve(hessian, -moments * scale, np.zeros((0, size)), np.full(size, math.inf), np.zeros(size))
+    scaled, _, outcome, _ = daqp.solve(
+        hessian, -moments * scale, np.zeros((0, size)), np.full(size, math.inf), np.zeros(size)
+    )
+    if outcome < 0:
+        raise Unsolved(f"daqp exit flag {outcome}")
     weights: Floats = np.where(scaled > 1e-9, scaled * scale, 0)
     return weights
