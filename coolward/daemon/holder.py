@@ -47,6 +47,7 @@ class Holder:
         """The points whose found value is on disk."""
         self._pulses = dict.fromkeys(self._beats, 0)
         self._heard_s: dict[int, float] = {}
+        self._armed = False
         self._requests: dict[int, int] = {}
         self.hand_back = PartHandBack(file, link_to, covers=self._goes_back)
         self._dropping = PartHandBack(file, link_to, covers=is_dropped)
@@ -157,8 +158,7 @@ class Holder:
         for at in [*self._beneath]:
             self._start(("give way", at), self._give_way(at))
         if self._synced:
-            for point in self._beats:
-                self._start(("beat", point), self._pulse(point, decision.time_s))
+            self._beat(decision.time_s)
             for at, count in enumerate(decision.requests):
                 if (asked := self._site.loops[at].requests) is not None and self._requests.get(at) != count:
                     self._start(("requests", at), self._request(at, asked, count))
@@ -184,7 +184,7 @@ class Holder:
         if state is before or (before is not None and before.holding and state.holding):
             return
         self._cancel(*self._tasks)
-        self._synced, self._requests = set(), {}
+        self._synced, self._requests, self._armed = set(), {}, False
         self._heard_s = dict.fromkeys(self._beats, time_s) if state.holding else {}
         force = self.hand_back.force and not state.holding
         self.hand_back = PartHandBack(self.file, self._link_to, force, covers=self._goes_back)
@@ -338,6 +338,13 @@ class Holder:
         async with asyncio.timeout(DISK_WAIT_S):
             if await noted or not (stored is None or await stored):
                 raise OSError("its decision could not be stored")
+        if self._beats and not self._armed:  # a watchdog may arm only at its first pulse
+            self._beat(min(self._heard_s.values()))
+            await asyncio.gather(
+                *(asyncio.shield(task) for at in self._beats if (task := self._tasks.get(("beat", at))))
+            )
+            if not self._armed:
+                raise LinkError("the BMS has yet to hear a heartbeat")
         # Those that failed before this write started have left their results.
         if not all([await asyncio.shield(task) for task in adding]) or any(result.error for result in self._results):
             raise LinkError("cooling that had to come first was not verified")
@@ -371,14 +378,20 @@ class Holder:
             await self._link_to(old).relinquish(old.location)  # our priority of an earlier run could mask this write
         await write(self._link_to, wire, point.raw(order.value))
 
+    def _beat(self, time_s: float) -> None:
+        for point in self._beats:
+            self._start(("beat", point), self._pulse(point, time_s))
+
     async def _pulse(self, point: int, time_s: float) -> None:
         assert self._site.heartbeat
+        if not self._armed and self._seen[point] == self._site.heartbeat.raw(self._pulses[point]):
+            self._pulses[point] += 1  # the value that it holds already would be no pulse
         raw = self._site.heartbeat.raw(self._pulses[point])
         try:  # a timer counts down as soon as it is written, so there is nothing to read back
             await write(self._link_to, self._wires[point], raw, read_back=False)
         except LinkError:
             return  # `lapsed` tells
-        self._heard_s[point] = time_s
+        self._heard_s[point], self._armed = time_s, True
         self._pulses[point] += 1
 
     async def _request(self, loop: int, point: int, count: int) -> None:

@@ -122,12 +122,16 @@ class Ledger:
         site, control, account = self._site, self._site.controls[at], accounts[at]
         time_s, snapshot = inputs.time_s, inputs.snapshot
         value, age_s = snapshot.values.item, snapshot.age_s.item
+        if control.feedback == control.points and any(r.control == at and not r.error for r in inputs.results):
+            account = replace(account, excused_until_s=-math.inf)  # our write was read back, so nothing is on its way
         # A point that missed a poll may have rebooted, so what it shows next is not taken for a change.
         watched = tuple(
             [None if math.isnan(value(p)) or age_s(p) > most_s else value(p) for p, most_s in self._watched[at]]
         )
         if watched != account.watched or None in watched:
-            taken = account.overridden or (held and self._taken(at, accounts, watched, inputs, dew_c))
+            taken = account.overridden or (
+                held and self._taken(at, [*accounts[:at], account, *accounts[at + 1 :]], watched, inputs, dew_c)
+            )
             now = snapshot.in_force(control)
             account = replace(
                 account, watched=watched, in_force=now, overridden=taken, lost_since_s=min(account.lost_since_s, time_s)

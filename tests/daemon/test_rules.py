@@ -344,11 +344,12 @@ def test_h4_a_renamed_control_keeps_its_found_value(bench, released):
 def test_h5_a_toggle_changes_at_every_pulse_that_arrives(bench_of):
     bench, pulses = bench_of("demo", ('point = "watchdog"', 'kind = "toggle"\npoint = "watchdog"')), []
     bench.until(lambda: bench.writes)
+    assert raw(bench.plant, "watchdog") == 1
     for refused in (set(), {"watchdog"}) * 4:
         bench.refused = refused
         bench.poll()
         pulses += [] if refused else [raw(bench.plant, "watchdog")]
-    assert pulses == [1, 0, 1, 0]
+    assert pulses == [0, 1, 0, 1]
 
 
 def test_s4_water_is_lifted_off_the_dew_point_though_the_journal_fails(bench_of):
@@ -360,3 +361,19 @@ def test_s4_water_is_lifted_off_the_dew_point_though_the_journal_fails(bench_of)
     bench.force("room_air", 24)
     bench.force("room_humidity", 75)
     bench.until(lambda: in_force(bench.plant, "door_water") > before_c + 1)
+
+
+def test_h5_nothing_is_eased_before_the_bms_has_heard_a_heartbeat(bench_of):
+    bench = bench_of("demo")
+    bench.refused.add("watchdog")
+    for _ in range(4):
+        bench.poll(24, 40)
+    assert bench.writes == []
+    (bench := bench_of("demo")).ease()
+    assert bench.writes[0] == "watchdog"
+
+
+def test_s7_an_override_straight_after_our_first_write_is_left_alone(bench_of):
+    (bench := bench_of("demo")).ease()
+    bench.plant.override(1, 48)
+    assert bench.poll().overridden == (1,)
