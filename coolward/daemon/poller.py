@@ -64,8 +64,10 @@ class Poller:
         name, max_age_s = self._site.devices[at].name, self._site.devices[at].max_age_s
         try:
             raw, age_s = await self._links[at].poll()
-            self._readings.update(self._readings.polled[at], raw, time_s - age_s * self._clock.speed)
-            if np.min(age_s) * self._clock.speed > max_age_s:  # a broker or a gateway answers for it
+            grid_s = self._site.poll_period_s / 2  # rounded up to this, ages take little room in the journal
+            age_s = np.ceil(age_s * self._clock.speed / grid_s) * grid_s
+            self._readings.update(self._readings.polled[at], raw, time_s - age_s)
+            if np.min(age_s) > max_age_s:  # a broker or a gateway answers for it
                 raise LinkError("every value is too old")
         except Exception as error:  # a driver's own fault costs its device, and no other
             if at not in self._down:
