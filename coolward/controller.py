@@ -38,6 +38,8 @@ class Latches:
     overridden: tuple[str, ...] = ()
     release: Action | None = None
     model_dropped: bool = False
+    overridden_at: tuple[str, ...] = ()
+    """The addresses of the overridden controls, which outlast a change of name (S7)."""
 
     def __post_init__(self) -> None:
         if unknown := [cause for cause, _, _ in self.trips if cause not in Cause.__members__]:
@@ -94,21 +96,22 @@ class Controller:
 
     def latches(self, state: ControllerState) -> Latches:
         site, latched = self._site, [trip.finding for trip in state.trips if trip.clears_s == math.inf]
+        taken = [control for control, account in zip(site.controls, state.accounts, strict=True) if account.overridden]
         return Latches(
             tuple((f.cause.name, None if f.zone is None else site.zones[f.zone].name, f.detail) for f in latched),
-            tuple(c.name for c, account in zip(site.controls, state.accounts, strict=True) if account.overridden),
+            tuple(control.name for control in taken),
             state.release,
             state.memory.dropped,
+            tuple(sorted(carry.addresses(site, taken))),
         )
 
     def restart(self, state: ControllerState, latches: Latches) -> ControllerState:
         """With these latches in place of its own. What it knows of the hall stays, and so do heat and interlocks."""
         zones: dict[str | None, int | None] = {zone.name: at for at, zone in enumerate(self._site.zones)}
-        zones[None] = None
-        latched = [
-            Trip(Finding(Cause[cause], detail, zones[zone]), math.inf, (0.0,) * supervisor.TRIPS_TO_LATCH)
+        overrides = carry.overrides(self._site, latches.overridden, latches.overridden_at)
+        latched = [  # that of a zone which has gone passes to the whole site
+            Trip(Finding(Cause[cause], detail, zones.get(zone)), math.inf, (0.0,) * supervisor.TRIPS_TO_LATCH)
             for cause, zone, detail in latches.trips
-            if zone in zones
         ]
         time_s = state.memory.time_s
         passing = [
@@ -118,7 +121,7 @@ class Controller:
         ]
         return self.start()._replace(
             memory=state.memory._replace(dropped=latches.model_dropped and self._fitted is not None),
-            accounts=tuple(Account(overridden=control.name in latches.overridden) for control in self._site.controls),
+            accounts=tuple(Account(overridden=overridden) for overridden in overrides),
             interlocks=state.interlocks,
             carried=(*state.carried, Finding(Cause.STARTING)),
             trips=(*passing, *latched),

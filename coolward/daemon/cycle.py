@@ -5,6 +5,7 @@ import math
 from concurrent.futures import Future
 
 from coolward.controller import Controller, Latches
+from coolward.daemon.dropped import origin
 from coolward.daemon.holder import Holder
 from coolward.daemon.record import Record
 from coolward.history.journal import Journal
@@ -17,7 +18,7 @@ class Cycle:
     def __init__(self, site: Site, controller: Controller, holder: Holder | None, journal: Journal | None) -> None:
         self._site, self._controller, self.holder, self.journal = site, controller, holder, journal
         record = holder.file.record if holder else Record()
-        hot = [name for name, entry in record.entries.items() if entry.hot]
+        hot = [origin(name) for name, entry in record.entries.items() if entry.hot]
         zones = {z for c, served in zip(site.controls, site.zones_served, strict=True) if c.name in hot for z in served}
         self.state = controller.start(hands_off=record.hands_off, hot_zones=sorted(zones))
         self._ask_at_s = -math.inf

@@ -22,6 +22,11 @@ def is_dropped(entry: str) -> bool:
     return entry.endswith(_MARK)
 
 
+def origin(entry: str) -> str:
+    """The name of the entry that it was set apart from, or else its own."""
+    return entry.removesuffix(_MARK)
+
+
 def set_apart(record: Record, wanted: list[Wire]) -> None:
     """Moves each point that is not among `wanted` to an entry of its own, for which `is_dropped` holds."""
     entries = record.entries

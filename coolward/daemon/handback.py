@@ -7,13 +7,15 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import compress
 
-from coolward.daemon.record import Entry, RecordFile, Target, Wire
+from coolward.daemon.record import LAST_WAIT_S, Entry, RecordFile, Target, Wire
 from coolward.drivers.link import Link, LinkError, Masked, Unanswered
 
 type LinkTo = Callable[[Wire], Link]
 
 _PATIENCE = 8
 """Attempts to wait for feedback before a write that was taken is sent again. Such registers may wear out."""
+_SAVE_WAIT_S = 0.2
+"""A stalled disk must not hold up the next attempt."""
 
 
 async def write(link_to: LinkTo, wire: Wire, raw: float, *, read_back: bool = True) -> None:
@@ -86,7 +88,7 @@ class HandBack:
             await self._close(names, {*compress(names, restored)})
         self._tried.update(names)
         self._attempts += 1
-        await self.file.save()
+        await asyncio.wait([self.file.save()], timeout=_SAVE_WAIT_S)
 
     async def _close(self, names: list[str], restored: set[str]) -> None:
         """Entries may share an enable point, so none is dropped before every value has had its turn."""
@@ -190,4 +192,4 @@ class HandBack:
             for name in self.unfinished:
                 if not self.outcomes.get(name, "").startswith("not"):
                     self.outcomes[name] = "not restored: no answer in time"
-            await self.file.save()
+        await asyncio.wait([self.file.save()], timeout=LAST_WAIT_S)

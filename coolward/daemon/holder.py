@@ -2,15 +2,16 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine, Hashable
+from collections.abc import Coroutine, Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import structlog
 
-from coolward.daemon import record, summary
+from coolward.daemon import record, summary, takeover
 from coolward.daemon.dropped import PartHandBack, is_dropped, set_apart
 from coolward.daemon.handback import LinkTo, in_force, write
+from coolward.daemon.pulse import Pulse
 from coolward.daemon.record import Entry, RecordFile, Target, Wire
 from coolward.drivers.link import LinkError, Masked
 from coolward.site.decision import Decision, State, Write, WriteResult
@@ -44,26 +45,25 @@ class Holder:
         self._beneath: set[int] = set()
         """Overridden controls under which a priority of ours may still lie."""
         self._synced: set[str] = set()
-        """The points whose found value is on disk."""
-        self._pulses = dict.fromkeys(self._beats, 0)
-        self._heard_s: dict[int, float] = {}
-        self._armed = False
+        """The points whose found value and priority are on disk."""
+        self._disk_failed = False
         self._requests: dict[int, int] = {}
         self.hand_back = PartHandBack(file, link_to, covers=self._goes_back)
         self._dropping = PartHandBack(file, link_to, covers=is_dropped)
         self._retry_s = self._retry_at_s = 0.0
 
     def _wire_up(self, site: Site) -> None:
-        self._site = site
+        """What the record holds and `site` does not name is set apart, to be handed back (H2, H4)."""
+        self._site, self._pulse = site, Pulse(site)
         written = [point for control in site.controls for point in control.points]
         written += [step.point for control in site.controls for step in control.acquire + control.commit]
         written += [loop.requests for loop in site.loops if loop.requests is not None]
-        self._beats = site.heartbeat.points if site.heartbeat else ()
         self._summary = None
         if (shown := site.facility.alarm_summary) is not None:
             self._summary = summary.Summary(site, shown, self._link_to, self.file)
             written.append(shown)
-        self._wires = {at: record.wire(site, at) for at in (*written, *self._beats)}
+        self._wires = {at: record.wire(site, at) for at in written} | self._pulse.wires
+        set_apart(self.file.record, [*self._wires.values()])
 
     def reload(self, site: Site, time_s: float) -> None:
         """Goes on holding, under another site file. What that no longer names is handed back."""
@@ -71,20 +71,19 @@ class Holder:
         places = {control.name: at for at, control in enumerate(site.controls)}
         named = [(self._site.controls[result.control].name, result) for result in self._results]
         self._results = [replace(result, control=places[name]) for name, result in named if name in places]
-        beats = [(self._wires[at], self._pulses[at], self._heard_s.get(at, time_s)) for at in self._beats]
+        pulse, synced = self._pulse, [wire for wire in self._wires.values() if wire.name in self._synced]
         self._wire_up(site)
-        self._pulses, self._heard_s = {}, {}
-        for at in self._beats:
-            same = (beat[1:] for beat in beats if beat[0].is_at(self._wires[at]))
-            self._pulses[at], heard_s = next(same, (0, time_s))
-            if self._holding:
-                self._heard_s[at] = heard_s
+        self._pulse.restart(time_s, holding=self._holding)
+        self._pulse.inherit(pulse)
         self._dropping = PartHandBack(self.file, self._link_to, covers=is_dropped)
-        set_apart(self.file.record, [*self._wires.values()])
-        self._synced &= {name for entry in self.file.record.entries.values() for name in entry.targets}
         self._hot_zones, self._overridden, self._beneath, self._requests = None, (), set(), {}
         self._retry_s, self._retry_at_s = 0.0, -math.inf
         if self._holding:
+            for at in range(len(site.controls)):
+                for member in self._members(at):  # now, so that what is synced can be written under its new name
+                    takeover.adopt(self.file.record, *member)
+            same = {wire.name for wire in self._wires.values() if any(map(wire.shares_slot, synced))}
+            self._synced = same & self._recorded()
             self._start("take over", self._take_over())
 
     @property
@@ -125,14 +124,12 @@ class Holder:
         return tuple(results)
 
     def lapsed(self, time_s: float) -> tuple[int, ...]:
-        if not self._site.heartbeat:
-            return ()
-        since_s = time_s - self._site.heartbeat.timeout_s + self._site.poll_period_s / 2
-        return tuple([point for point, heard_s in self._heard_s.items() if heard_s < since_s])
+        return self._pulse.lapsed(time_s)
 
     def act(self, decision: Decision, snapshot: Snapshot, stored: asyncio.Future[bool] | None) -> None:
         """`stored` tells when the decision is on disk; None if there is no journal."""
         self._seen = snapshot.values
+        self._watch_disk()
         self._follow(decision.state, decision.time_s)
         if decision.hot_zones != self._hot_zones:
             self._hot_zones = decision.hot_zones
@@ -179,13 +176,21 @@ class Holder:
             await self.hand_back.finish(within_s)
         self._report()
 
+    def _watch_disk(self) -> None:
+        """A failure is logged once, and the record is tried again at each poll."""
+        if error := self.file.error:
+            if not self._disk_failed:
+                log.error("the hand-back record cannot be written", error=str(error))
+            self.file.save()
+        self._disk_failed = bool(error)
+
     def _follow(self, state: State, time_s: float) -> None:
         before, self._state = self._state, state
         if state is before or (before is not None and before.holding and state.holding):
             return
         self._cancel(*self._tasks)
-        self._synced, self._requests, self._armed = set(), {}, False
-        self._heard_s = dict.fromkeys(self._beats, time_s) if state.holding else {}
+        self._synced, self._requests = set(), {}
+        self._pulse.restart(time_s, holding=state.holding)
         force = self.hand_back.force and not state.holding
         self.hand_back = PartHandBack(self.file, self._link_to, force, covers=self._goes_back)
         self._retry_s, self._retry_at_s = 0.0, -math.inf
@@ -228,48 +233,29 @@ class Holder:
 
     async def _take_over(self) -> None:
         await asyncio.gather(*(self._learn(at) for at in range(len(self._site.controls))))
-        if error := await self._sync():
-            log.error("no takeover without a hand-back record", error=str(error))
+        await self._sync()
 
     async def _sync(self) -> OSError | None:
         self._mark_hot()
-        entries = self.file.record.entries
-        names = {name for key, entry in entries.items() if key != summary.ENTRY for name in entry.targets}
+        names = self._recorded()
         if not (error := await self.file.save()):
             self._synced = names
         return error
 
-    async def _learn(self, at: int) -> None:
-        control = self._site.controls[at]
-        targets = [record.target(self._site, control, place) for place in range(len(control.points))]
-        await asyncio.gather(
-            *(self._add(control.name, record.entry(self._site, control), target) for target in targets)
-        )
+    def _recorded(self) -> set[str]:
+        """The points that the record holds as this site file has them."""
+        entries = [entry for name, entry in self.file.record.entries.items() if name != summary.ENTRY]
+        held = {name: target.wire for entry in entries for name, target in entry.targets.items()}
+        return {wire.name for wire in self._wires.values() if wire.name in held and wire.shares_slot(held[wire.name])}
 
-    async def _add(self, name: str, new: Entry, target: Target) -> None:
-        """What an open record holds stands: by now the equipment may be showing our own values (H4)."""
-        entries = self.file.record.entries
-        if name in entries:
-            new.inherit(entry := entries[name])
-            entry.commit, entry.release, entry.claims = new.commit, new.release, new.claims
-        for owner, entry in [*entries.items()]:
-            for old in [old for old in entry.targets.values() if old.wire.is_at(target.wire)]:
-                target.found, target.ours = old.found, old.ours
-                del entry.targets[old.wire.name]  # the site file may have renamed it
-                heir = entries.setdefault(name, new)
-                heir.targets[target.wire.name] = target
-                heir.inherit(entry)
-                if not old.wire.shares_slot(target.wire):
-                    heir.claims.append(old.wire)
-                if not entry.targets:
-                    del entries[owner]
-        if target.wire.name not in entries.get(name, new).targets:
-            try:
-                target.found = await in_force(self._link_to, target)
-            except LinkError:
-                return  # not recorded, so not written; the next write tries again
-            entries.setdefault(name, new).targets.setdefault(target.wire.name, target)
-        entries[name].kept = False
+    def _members(self, at: int) -> Iterator[tuple[str, Entry, Target]]:
+        site, control = self._site, self._site.controls[at]
+        for place in range(len(control.points)):
+            yield control.name, record.entry(site, control), record.target(site, control, place)
+
+    async def _learn(self, at: int) -> None:
+        """A point that cannot be read is not recorded, so not written. The next write tries again."""
+        await asyncio.gather(*(takeover.enter(self.file.record, self._link_to, *each) for each in self._members(at)))
 
     async def _give_way(self, control: int) -> None:
         """S7. The units of a team that still follow us keep their cooling."""
@@ -314,9 +300,11 @@ class Holder:
         """Whatever must be on disk, or verified, before this write (H1, G4, G5)."""
         control = self._site.controls[order.control]
         adding = [self._tasks[key] for at in range(len(self._site.controls)) if (key := ("add", at)) in self._tasks]
-        if takeover := self._tasks.get("take over"):
-            await asyncio.shield(takeover)
         points = [self._site.points[at] for at in control.points]
+        synced = [point.name in self._synced for point in points]
+        if not all(synced) and (taking := self._tasks.get("take over")):
+            hurried = any(synced) and (order.adds_cooling or order.urgent)
+            await asyncio.wait([taking], timeout=NOTE_WAIT_S if hurried else None)
         if not any(point.name in self._synced for point in points):
             await self._learn(order.control)
             if error := await self._sync():
@@ -338,12 +326,12 @@ class Holder:
         async with asyncio.timeout(DISK_WAIT_S):
             if await noted or not (stored is None or await stored):
                 raise OSError("its decision could not be stored")
-        if self._beats and not self._armed:  # a watchdog may arm only at its first pulse
-            self._beat(min(self._heard_s.values()))
+        if (pulse := self._pulse).wires and not pulse.armed:  # a watchdog may arm only at its first pulse
+            self._beat(min(pulse.heard_s.values()))
             await asyncio.gather(
-                *(asyncio.shield(task) for at in self._beats if (task := self._tasks.get(("beat", at))))
+                *(asyncio.shield(task) for at in pulse.wires if (task := self._tasks.get(("beat", at))))
             )
-            if not self._armed:
+            if not pulse.armed:
                 raise LinkError("the BMS has yet to hear a heartbeat")
         # Those that failed before this write started have left their results.
         if not all([await asyncio.shield(task) for task in adding]) or any(result.error for result in self._results):
@@ -374,36 +362,23 @@ class Holder:
             now, known = await in_force(self._link_to, target), [point.raw(seen[at]), *(target.ours or ())]
             if all(abs(now - raw) > target.tolerance for raw in known):
                 raise LinkError(f"{point.name} has just been changed by someone else")
-        for old in [old for old in entry.claims if old.is_at(wire) and not old.shares_slot(wire)]:
-            await self._link_to(old).relinquish(old.location)  # our priority of an earlier run could mask this write
-        await write(self._link_to, wire, point.raw(order.value))
+        await takeover.write_recorded(self.file.record, self._link_to, wire, point.raw(order.value))
 
     def _beat(self, time_s: float) -> None:
-        for point in self._beats:
-            self._start(("beat", point), self._pulse(point, time_s))
-
-    async def _pulse(self, point: int, time_s: float) -> None:
-        assert self._site.heartbeat
-        if not self._armed and self._seen[point] == self._site.heartbeat.raw(self._pulses[point]):
-            self._pulses[point] += 1  # the value that it holds already would be no pulse
-        raw = self._site.heartbeat.raw(self._pulses[point])
-        try:  # a timer counts down as soon as it is written, so there is nothing to read back
-            await write(self._link_to, self._wires[point], raw, read_back=False)
-        except LinkError:
-            return  # `lapsed` tells
-        self._heard_s[point], self._armed = time_s, True
-        self._pulses[point] += 1
+        for point in self._pulse.wires:
+            self._start(("beat", point), self._pulse.send(self._link_to, point, self._seen[point], time_s))
 
     async def _request(self, loop: int, point: int, count: int) -> None:
         wire = self._wires[point]
         if wire.name not in self._synced:
-            await self._add(
-                f"{self._site.loops[loop].name} requests", Entry(), Target(wire=wire, witness=wire, ours=None)
-            )
+            name = f"{self._site.loops[loop].name} requests"
+            await takeover.enter_signal(self.file.record, self._link_to, name, wire)
             await self._sync()
         if wire.name in self._synced:
             try:
-                await write(self._link_to, wire, self._site.points[point].raw(count))
+                await takeover.write_recorded(
+                    self.file.record, self._link_to, wire, self._site.points[point].raw(count)
+                )
             except LinkError:
                 return  # the next poll tries again
             self._requests[loop] = count

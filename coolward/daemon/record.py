@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +16,8 @@ from coolward.site.site import Site
 from coolward.site.wire import Connection, Location
 
 _TRIES_KEPT = 6
+LAST_WAIT_S = 2.0
+"""For the disk, at the end. A record that is left stale costs only a second hand-back."""
 
 
 class Wire(BaseModel):
@@ -116,7 +119,11 @@ class RecordFile:
     """Without a path, as in a simulation, the record lives in memory alone."""
 
     def __init__(self, path: Path | None) -> None:
-        self._path, self._writer = path, ThreadPoolExecutor(1, "record")
+        self._path, self._lock = path, threading.Lock()
+        self._writer: threading.Thread | None = None
+        self._next: tuple[str | None, Future[OSError | None]] | None = None
+        self.error: OSError | None = None
+        """Of the latest save to have ended."""
         self.record = Record()
         if path and path.exists():
             try:
@@ -128,16 +135,31 @@ class RecordFile:
 
     def save(self) -> asyncio.Future[OSError | None]:
         """Gives None once the record as it stands is synced. An empty record is no file."""
-        loop = asyncio.get_running_loop()
         if self._path is None:
-            saved: asyncio.Future[OSError | None] = loop.create_future()
+            saved: asyncio.Future[OSError | None] = asyncio.get_running_loop().create_future()
             saved.set_result(None)
             return saved
         text = self.record.model_dump_json(indent=1, by_alias=True) if self.record.entries else None
-        return asyncio.shield(loop.run_in_executor(self._writer, replace_file, self._path, text))
+        with self._lock:  # saves that queue behind a slow one become one
+            self._next = text, (done := self._next[1] if self._next else Future())
+            if not self._writer:  # not an executor's thread, which the process would wait for at its exit
+                self._writer = threading.Thread(target=self._write, args=[self._path], name="record", daemon=True)
+                self._writer.start()
+        return asyncio.shield(asyncio.wrap_future(done))
 
     def close(self) -> None:
-        self._writer.shutdown()
+        if writer := self._writer:
+            writer.join(LAST_WAIT_S)
+
+    def _write(self, path: Path) -> None:
+        while True:
+            with self._lock:
+                if not self._next:
+                    self._writer = None
+                    return
+                (text, done), self._next = self._next, None
+            self.error = replace_file(path, text)
+            done.set_result(self.error)
 
 
 def replace_file(path: Path, text: str | None) -> OSError | None:

@@ -132,6 +132,8 @@ class Station:
             yield Trouble("the journal cannot be written", Priority.HIGH, delay_s=patience_s(site))
         elif self.standing.error:
             yield Trouble("latches cannot be stored, so a restart would lose them", Priority.HIGH)
+        if self.holder and self._file.error:
+            yield Trouble("the hand-back record cannot be written", Priority.HIGH, delay_s=patience_s(site))
         for name in self.holder.owed if self.holder else ():
             points = tuple(at for control in site.controls if control.name == name for at in control.points)
             yield Trouble("the hand-back is unfinished", Priority.HIGH, points, self._settle_s + 2 * patience_s(site))

@@ -3,9 +3,9 @@
 import math
 from contextlib import suppress
 
-from coolward.daemon import record
-from coolward.daemon.handback import LinkTo, in_force, write
-from coolward.daemon.record import Entry, RecordFile, Target
+from coolward.daemon import record, takeover
+from coolward.daemon.handback import LinkTo
+from coolward.daemon.record import RecordFile
 from coolward.drivers.link import LinkError
 from coolward.site.site import Site
 
@@ -21,14 +21,12 @@ class Summary:
 
     async def show(self, value: int, time_s: float) -> None:
         """At each change, and once a control period in case the device has rebooted."""
-        wire, entries = self._wire, self._file.record.entries
-        with suppress(LinkError):  # the next poll tries again
-            if ENTRY not in entries:
-                target = Target(wire=wire, witness=wire, ours=None)
-                target.found = await in_force(self._link_to, target)
-                entries[ENTRY], self._recorded = Entry(targets={wire.name: target}), False
-            if not self._recorded:
-                self._recorded, self._shown_s = not await self._file.save(), -math.inf
-            if self._recorded and (value != self._shown or time_s - self._shown_s >= self._period_s):
-                await write(self._link_to, wire, self._point.raw(value))
+        wire, held = self._wire, self._file.record
+        if not (self._recorded and ENTRY in held.entries):
+            self._recorded, self._shown_s = False, -math.inf
+            if await takeover.enter_signal(held, self._link_to, ENTRY, wire):
+                self._recorded = not await self._file.save()
+        if self._recorded and (value != self._shown or time_s - self._shown_s >= self._period_s):
+            with suppress(LinkError):  # the next poll tries again
+                await takeover.write_recorded(held, self._link_to, wire, self._point.raw(value))
                 self._shown, self._shown_s = value, time_s

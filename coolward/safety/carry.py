@@ -1,4 +1,4 @@
-"""What the safety layer has learned, carried over to an edited site file. Things are matched by name."""
+"""What the safety layer has learned, carried over to an edited site file. Things are matched by name or wiring."""
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
@@ -28,26 +28,39 @@ def interlock_keys(site: Site) -> list[Hashable]:
 
 
 def trips(before: Trips, old: Site, new: Site) -> Trips:
-    """Those of a zone or an interlock that has gone go with it."""
+    """Those of a zone or an interlock that has gone go with it, but a latch passes to the whole site (M3)."""
     zones = _places([zone.name for zone in old.zones], [zone.name for zone in new.zones])
     interlocks = _places(interlock_keys(old), interlock_keys(new))
     return tuple(
-        trip._replace(finding=f._replace(zone=zones[f.zone], interlock=interlocks[f.interlock]))
-        for trip in before
-        if (f := trip.finding).zone in zones and f.interlock in interlocks
+        trip._replace(finding=f._replace(zone=zones.get(f.zone), interlock=interlocks.get(f.interlock)))
+        for trip in sorted(before, key=lambda trip: trip.clears_s == math.inf)  # of two alike, the later stands
+        if ((f := trip.finding).zone in zones and f.interlock in interlocks) or trip.clears_s == math.inf
     )
 
 
-def accounts(before: tuple[Account, ...], old: Site, new: Site, time_s: float) -> Iterator[Account]:
-    """A control that is wired anew starts afresh, but stays overridden (S7)."""
-    known = {
-        control.name: (_wiring(old, control), account) for control, account in zip(old.controls, before, strict=True)
+def addresses(site: Site, controls: Iterable[Control]) -> set[str]:
+    """Of the points that they write, as text that depends on no name and can be stored."""
+    points = [site.points[at] for control in controls for at in control.points]
+    return {
+        f"{site.devices[p.device].connection.identity} {p.location.model_dump_json(exclude_defaults=True)}"
+        for p in points
     }
-    for control in new.controls:
-        wiring, account = known.get(control.name, (None, Account()))
-        if wiring != _wiring(new, control):
-            account = Account(overridden=account.overridden, excused_until_s=time_s + follow_s(new, control))
-        yield account
+
+
+def overrides(site: Site, names: Iterable[str], at: Iterable[str]) -> list[bool]:
+    """For each control, whether it has the name of one that was overridden, or any of its `addresses` (S7)."""
+    return [control.name in names or not addresses(site, [control]).isdisjoint(at) for control in site.controls]
+
+
+def accounts(before: tuple[Account, ...], old: Site, new: Site, time_s: float) -> Iterator[Account]:
+    """Each follows its wiring. A control that is wired anew starts afresh, but stays overridden (S7)."""
+    known = [(_wiring(old, control), account) for control, account in zip(old.controls, before, strict=True)]
+    taken = [control for control, account in zip(old.controls, before, strict=True) if account.overridden]
+    kept = overrides(new, [control.name for control in taken], addresses(old, taken))
+    for control, overridden in zip(new.controls, kept, strict=True):
+        wiring = _wiring(new, control)
+        fresh = Account(overridden=overridden, excused_until_s=time_s + follow_s(new, control))
+        yield next((account for was, account in known if was == wiring and account.overridden == overridden), fresh)
 
 
 def memory(before: Memory, old: Site, old_fit: FittedModel | None, new: Site, new_fit: FittedModel | None) -> Memory:
