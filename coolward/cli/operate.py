@@ -33,13 +33,15 @@ def run(
 ) -> int:
     """Run the daemon. It logs JSON lines, and hands the equipment back when it stops."""
     import asyncio
+    import os
     import signal
+    import sys
 
     from coolward.cli.signals import stop_on_signal
     from coolward.daemon.clock import Clock
     from coolward.daemon.logs import log_json_lines
     from coolward.daemon.service import Daemon
-    from coolward.daemon.state import StateFolder
+    from coolward.daemon.state import InUse, StateFolder
     from coolward.site.load import load_site
     from coolward.site.site import Mode
 
@@ -53,7 +55,11 @@ def run(
         return await daemon.run()
 
     log_json_lines()
-    return int(not asyncio.run(serve()))
+    try:
+        return int(not asyncio.run(serve()))
+    except InUse as error:
+        print(error, file=sys.stderr)
+        return os.EX_TEMPFAIL
 
 
 def status(site: OptionalSite = None, /, *, state: StateDir = None, json: Json = False) -> None:
@@ -104,6 +110,7 @@ def release(
     force: Annotated[
         bool, Parameter(help="Restore everything, even with a hot zone or after a fire interlock.")
     ] = False,
+    record_only: Annotated[bool, Parameter(help="Leave a running daemon alone. For systemd's ExecStopPost.")] = False,
     timeout: Annotated[str, Parameter(help="How long to keep trying a device that fails.")] = "30s",
     json: Json = False,
 ) -> int:
@@ -112,7 +119,8 @@ def release(
 
     from coolward.daemon.release import release
 
-    report: dict[str, Any] = asyncio.run(release(_folder(site, state), seconds("--timeout", timeout) or 0, force=force))
+    folder, within_s = _folder(site, state), seconds("--timeout", timeout) or 0
+    report: dict[str, Any] = asyncio.run(release(folder, within_s, force=force, record_only=record_only))
     if json:
         print_json(report)
     else:

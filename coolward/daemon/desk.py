@@ -60,11 +60,10 @@ class Desk:
 
     async def obey(self, request: Request, caller: Caller) -> Reply:
         """A refusal is a reply with `error`."""
-        station, detail = self._station, request.model_dump(exclude_defaults=True, mode="json") | caller.shown()
-        if request.command == "status":  # not in the log, which a monitor's polling would flood
-            station.book.journal.note(time.time(), "operator action", detail)
+        if request.command == "status":  # it changes nothing, and a monitor's polling would crowd out the alarms
             return await self._status()
-        self._note("operator action", detail)
+        station = self._station
+        self._note("operator action", request.model_dump(exclude_defaults=True, mode="json") | caller.shown())
         try:
             match request.command:
                 case "approve":

@@ -13,13 +13,15 @@ from coolward.site.decision import Action, State
 _OPEN = "Not everything is handed back. The record stays open"
 
 
-async def release(state: StateFolder, within_s: float, *, force: bool) -> control.Reply:
+async def release(state: StateFolder, within_s: float, *, force: bool, record_only: bool = False) -> control.Reply:
     with state.opened():  # a mistyped folder must not look like one with nothing to hand back
         pass
     try:
         with state.locked(), closing(RecordFile(state.record)) as file:
             return await _from_record(file, state.path, within_s, force)
     except InUse:
+        if record_only:
+            return _report(False, f"{state.path}: another coolward is using it, and was left alone.", {})
         reply = await control.send(state, Action.FORCE_RELEASE if force else Action.RELEASE, within_s)
     if reply["state"] != State.RELEASED and (reply["open"] or reply["state"] == State.PROTECT):
         mend = "" if reply["state"] == State.HANDS_OFF else " Add --force to release now."

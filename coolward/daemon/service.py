@@ -1,6 +1,7 @@
 """The daemon: a cycle each poll period until it is told to stop, and then the hand-back."""
 
 import asyncio
+import errno
 from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing, closing, suppress
 
@@ -13,7 +14,7 @@ from coolward.daemon.logbook import Logbook
 from coolward.daemon.record import RecordFile
 from coolward.daemon.setup import Setup
 from coolward.daemon.standing import StandingFile, lower
-from coolward.daemon.state import StateFolder
+from coolward.daemon.state import InUse, StateFolder
 from coolward.daemon.station import Station
 from coolward.drivers.link import Links
 from coolward.site.decision import Decision, Inputs
@@ -54,7 +55,11 @@ class Daemon:
                 raise BadInput(f"{state.record}: an earlier run has not handed back, and shadow cannot. {mend}")
             book = await stack.enter_async_context(aclosing(Logbook(state.journal, setup, mode)))
             links = await stack.enter_async_context(aclosing(Links()))
-            station = Station(setup, mode, self._clock, links, file, standing, book)
+            try:
+                station = Station(setup, mode, self._clock, links, file, standing, book)
+            except BadInput as error:
+                claimed = getattr(error.__context__, "errno", None) == errno.EADDRINUSE  # by another daemon
+                raise InUse(*error.args) if claimed else error from None
             stack.push_async_callback(station.let_go, HAND_BACK_S)
             if self._chosen:
                 standing.choose(mode)
@@ -77,7 +82,8 @@ class Daemon:
             await desk.between_cycles()
             inputs, decision = desk.run(await station.poller.snapshot())
             watch(inputs, decision)
-            station.book.log_trouble()
+            for trouble in station.book.check():
+                station.alarms.latch(trouble)
             systemd.notify(f"READY=1\nWATCHDOG=1\nSTATUS={station.mode}, {decision.state}: {decision.reason}")
             next_s = max(next_s + station.site.poll_period_s, clock.now_s())
             with suppress(TimeoutError):

@@ -13,7 +13,7 @@ from coolward.site.site import Site
 
 
 class InUse(BadInput):
-    pass
+    """Another process holds what is needed. That may pass, so `run` exits with 75 and systemd tries again."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -25,7 +25,7 @@ from coolward.site.errors import BadInput
 from coolward.site.journal import Retention
 from coolward.site.site import Mode, Site
 
-__all__ = ["Event", "Journal", "Run", "read_cycles", "read_events", "read_runs", "read_summaries"]
+__all__ = ["Backlog", "Event", "Journal", "Run", "read_cycles", "read_events", "read_runs", "read_summaries"]
 
 CLOSE_WITHIN_S = 3.0
 LOCK_WAIT_S = 1.0
@@ -33,7 +33,12 @@ MOST_WAITING_ROWS = 5000
 MOST_WAITING_READINGS = 2_000_000  # 34 MB of snapshots
 MOST_WAITING_EVENTS = 10_000
 _REST_S = 0.002  # between slices of housekeeping, which leaves the interpreter to the control loop
+_ADD_GAP = "INSERT INTO gaps VALUES (?, ?, ?, ?, ?, ?)"
 _LOG_BYTES = 8_000_000  # what the write-ahead log is cut back to, if another program's long read has let it grow
+
+type _Note = tuple[float, str, str]
+type _Gap = tuple[int, int, float, float, str]
+type _About = tuple[float, str, str, str, str, str, str, bytes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,17 +75,35 @@ class _Latest:
     recorded_s: float = 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """What closed runs could not store. The next run that shares it does, once the disk lets it."""
+
+    events: deque[_Note] = field(default_factory=deque)
+    gaps: deque[tuple[_About, _Gap]] = field(default_factory=deque)
+
+    def take(self, other: Backlog) -> None:
+        """Ahead of its own, which are later."""
+        with suppress(IndexError):
+            while True:
+                self.events.appendleft(other.events.pop())
+        with suppress(IndexError):
+            while True:
+                self.gaps.appendleft(other.gaps.pop())
+
+
 class Journal:
     """One run. `append` and `close` are for one thread; another does the writing."""
 
-    def __init__(self, path: Path, site: Site, mode: Mode, policy_digest: str) -> None:
+    def __init__(self, path: Path, site: Site, mode: Mode, policy_digest: str, left: Backlog | None = None) -> None:
         """Raises `BadInput` if the file may not be written, is another program's, or has a newer format.
 
         A disk that is full or failing only sets `error`, since there may be a hall to guard or a hand-back to finish.
         """
         self._path, self._scales = path, records.Scales.of(site)
         names = json.dumps(site.point_names), json.dumps([control.name for control in site.controls])
-        self._about = time.time(), version("coolward"), mode.value, site.digest, policy_digest, *names
+        digests = site.digest, policy_digest
+        self._about: _About = time.time(), version("coolward"), mode.value, *digests, *names, self._scales.packed
         self.set_aside: Path | None = None
         """Where a corrupt journal was moved to."""
         self.error: str | None = None
@@ -88,7 +111,7 @@ class Journal:
         self._db: sqlite3.Connection | None = None
         self._steps, self._latest = 0, _Latest(-1, self._about[0])
         self._span: _Span | None = None
-        self._events: deque[tuple[float, str, str]] = deque()
+        self._backlog, self._left = Backlog(), left or Backlog()
         self._tidyings: deque[tuple[Retention, Future[None]]] = deque()
         self._slices: Iterator[None] | None = None
         try:
@@ -123,8 +146,8 @@ class Journal:
 
     def note(self, utc_s: float, kind: str, detail: dict[str, Any]) -> None:
         """Record an alarm, an operator's action or the like. Never blocks. It waits in memory while the disk fails."""
-        if len(self._events) < MOST_WAITING_EVENTS:
-            self._events.append((utc_s, kind, to_json(detail, inf_nan_mode="null", fallback=str).decode()))
+        if len(self._backlog.events) < MOST_WAITING_EVENTS:
+            self._backlog.events.append((utc_s, kind, to_json(detail, inf_nan_mode="null", fallback=str).decode()))
             self._wake()
 
     def tidy(self, keep: Retention) -> Future[None]:
@@ -159,8 +182,9 @@ class Journal:
                 db.executescript(SCHEMA)
             self._latest = replace(self._latest, recorded_s=latest_recorded_s(db))
             with db:
-                about = *self._about, self._scales.packed
-                self._run = db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", about).lastrowid
+                for about, _ in self._backlog.gaps:  # earlier runs come first
+                    _run_of(db, about)
+                self._run = _run_of(db, self._about)
         except BaseException:
             db.close()
             raise
@@ -195,10 +219,12 @@ class Journal:
                     self._try_to_store([row for row in (first, *self._waiting()) if row])
                 if self._tidyings:
                     self._tidy_a_little()
+        if gap := self._gap(self._latest, self._steps, time.time()):
+            self._backlog.gaps.append((self._about, gap))
         self._try_to_store([])
+        self._left.take(self._backlog)
         if self._db:
-            with closing(self._db) as db, suppress(sqlite3.Error), db:
-                self._note_gap(db, self._latest, self._steps, time.time())
+            self._db.close()
 
     def _tidy_a_little(self) -> None:
         keep, done = self._tidyings[0]
@@ -215,7 +241,8 @@ class Journal:
         self._tidyings.popleft()
 
     def _try_to_store(self, batch: list[_Row]) -> None:
-        if not (batch or self._events):
+        self._backlog.take(self._left)
+        if not (batch or self._backlog.events or self._backlog.gaps):
             return
         try:
             self._store(self._db or self._start(), batch)
@@ -230,12 +257,15 @@ class Journal:
             row.stored.set_result(stored)
 
     def _store(self, db: sqlite3.Connection, batch: list[_Row]) -> None:
-        latest, events = self._latest, self._events.copy()
+        latest, events = self._latest, self._backlog.events.copy()
         # In WAL mode FULL syncs each commit, and NORMAL only the checkpoints.
         db.execute(f"PRAGMA synchronous = {'FULL' if any(row.durable for row in batch) else 'NORMAL'}")
         with db:
+            for about, left in self._backlog.gaps:
+                db.execute(_ADD_GAP, (_run_of(db, about), *left))
             for row in batch:
-                self._note_gap(db, latest, row.step, row.utc_s)
+                if gap := self._gap(latest, row.step, row.utc_s):
+                    db.execute(_ADD_GAP, (self._run, *gap))
                 if not (self._span and self._span.takes(row, latest.step)):
                     self._span = _Span(row, records.Encoder(self._scales))
                 passed_s = 0.0 if latest.time_s is None else max(row.inputs.time_s - latest.time_s, 0.0)
@@ -245,15 +275,22 @@ class Journal:
                 db.execute("INSERT INTO cycles VALUES (?, ?, ?, ?, ?, ?)", cycle)
             db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", [(*event, latest.recorded_s) for event in events])
         self._latest = latest
+        self._backlog.gaps.clear()
         for _ in events:
-            self._events.popleft()
+            self._backlog.events.popleft()
 
-    def _note_gap(self, db: sqlite3.Connection, after: _Latest, before: int, before_utc_s: float) -> None:
-        """Record the steps between two that were stored, if there are any."""
-        if before > after.step + 1:
-            reason = self.error or "the disk was too slow"
-            gap = self._run, after.step + 1, before - 1, after.utc_s, before_utc_s, reason
-            db.execute("INSERT INTO gaps VALUES (?, ?, ?, ?, ?, ?)", gap)
+    def _gap(self, after: _Latest, before: int, before_utc_s: float) -> _Gap | None:
+        """The steps between two that were stored, if there are any."""
+        if before <= after.step + 1:
+            return None
+        return after.step + 1, before - 1, after.utc_s, before_utc_s, self.error or "the disk was too slow"
+
+
+def _run_of(db: sqlite3.Connection, about: _About) -> int:
+    """Its number. It is added if the file does not have it yet."""
+    found = db.execute("SELECT run FROM runs WHERE utc_s = ? AND mode = ?", (about[0], about[2])).fetchall()
+    rows = found or db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING run", about).fetchall()
+    return int(rows[0][0])
 
 
 def _code(error: Exception) -> int:

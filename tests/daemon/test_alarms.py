@@ -50,3 +50,22 @@ def test_heat_is_one_critical_alarm_at_once_whatever_else_is_dead(alarms, notes)
     bench.poll()
     alarms.update(bench.site, bench.time_s, 0.0, bench.state.troubles, ["crac1"])
     assert notes == [("alarm", "heat limit crossed in hall", "critical")]
+
+
+@pytest.mark.parametrize("every", [2, 30])
+def test_lost_polls_neither_hide_nor_clear_an_alarm(alarms, notes, every):
+    site = shipped("demo")
+    trouble = Trouble("it", Priority.CRITICAL, site.controls[0].points, 3 * site.poll_period_s)
+    for poll in range(100):
+        alarms.update(site, poll * site.poll_period_s, 0.0, [trouble], [] if poll % every else ["crac1"])
+    assert notes == [("alarm", "it", "critical")]
+
+
+def test_a_trouble_that_outlasts_a_dead_device_always_has_an_alarm(alarms):
+    site = shipped("demo")
+    trouble = Trouble("it", Priority.CRITICAL, site.controls[0].points)
+    for poll in range(200):
+        dead = ["crac1"] if 0 < poll < 10 or poll % 7 == 1 else []
+        alarms.update(site, poll * site.poll_period_s, 0.0, [trouble], dead)
+        assert alarms.summary == Priority.CRITICAL
+    assert [alarm.text for alarm in alarms.active] == ["it"]

@@ -56,7 +56,7 @@ def test_a_second_daemon_is_refused_whatever_its_folder_and_file_but_a_shadow_is
     copy = rig.site.copy(rig.site.with_name("copy.toml"))
     second = "run", copy, "--state", (other := rig.state.with_name("other")), "--mode"
     refused = coolward(*second, "live")
-    assert refused.returncode == 2
+    assert refused.returncode == os.EX_TEMPFAIL
     assert "another coolward on this machine writes it" in refused.stderr
     with started(*second, "shadow", stdout=subprocess.DEVNULL) as shadow:
         until((other / "control").exists)

@@ -1,9 +1,12 @@
 """The whole loop, judged on the wire. The `rig` fixture also checks that each line logged is JSON."""
 
 import json
+import os
+import re
 import socket
 from functools import partial
 from itertools import dropwhile, pairwise
+from pathlib import Path
 
 import pytest
 
@@ -158,11 +161,19 @@ def test_h3_an_operators_release_waits_for_a_hot_zone_unless_forced(rig):
     assert rig.setpoints() == FOUND
 
 
-def test_a_second_daemon_is_refused(rig):
+def test_a_second_daemon_is_refused_for_now_and_its_unit_leaves_the_first_alone(rig):
     rig.start_and_ease()
     second = coolward("run", rig.site, "--mode", "live", "--state", rig.state, "--duration", "1s")
-    assert second.returncode == 2
+    assert second.returncode == os.EX_TEMPFAIL
     assert "another coolward" in second.stderr
+    unit = (Path(__file__).parents[2] / "systemd/coolward@.service").read_text()
+    after_stop = re.search(r"^ExecStopPost=\S+ (.*) \S+$", unit, re.MULTILINE)[1].split()
+    assert "left alone" in coolward(*after_stop, rig.state).stdout
+    assert rig.setpoints() != FOUND
+    rig.daemon.kill()
+    rig.daemon.wait()
+    assert coolward(*after_stop, rig.state).returncode == 0
+    assert rig.handed_back()
 
 
 def test_h5_systemd_is_fed_even_while_the_site_is_released(rig, tmp_path):
