@@ -4,7 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 from cyclopts import Parameter
 
@@ -27,7 +27,7 @@ def drill(
     state: StateDir = None,
     report: Annotated[Path | None, Parameter(help="Write the record to this HTML file, to print and sign.")] = None,
     json: Json = False,
-    speed: Annotated[float, Parameter(show=False)] = 1.0,
+    speed: Annotated[float, Parameter(help="To rehearse: the --speed that `coolward plant` was given.")] = 1.0,
 ) -> int:
     """On the real plant, asking before each step: move each control once, then time the BMS taking over."""
     import asyncio
@@ -50,7 +50,7 @@ def drill(
         user = os.environ.get("SUDO_USER") or getpass.getuser()
     log_nothing()
     with written(report, "--report") as write_report, folder.locked():
-        checks = asyncio.run(_drill(loaded, folder, Clock(speed)))
+        checks = asyncio.run(_drill(loaded, folder, Clock(speed), sys.stderr if json else sys.stdout))
         passed = all(check.passed is not False for check in checks)
         record = DrillRecord(passed, loaded.name, loaded.digest, began, user, at_terminal, speed, checks)
         path = record.path_in(folder.path)
@@ -66,13 +66,11 @@ def drill(
     if json:
         print_json(record)
     else:
-        if not (sys.stdout.isatty() and sys.stderr.isatty()):  # a terminal has shown each as it came
-            print(*checks, sep="\n")
         print(record.summary, kept)
     return int(not passed)
 
 
-async def _drill(site: Site, folder: StateFolder, clock: Clock) -> list[Check]:
+async def _drill(site: Site, folder: StateFolder, clock: Clock, results: TextIO) -> list[Check]:
     import asyncio
     from contextlib import AsyncExitStack, aclosing, closing
 
@@ -98,10 +96,14 @@ async def _drill(site: Site, folder: StateFolder, clock: Clock) -> list[Check]:
             lambda for_s: asyncio.sleep(clock.real_s(for_s)),
             poller.snapshot,
             lambda wire: links.to(wire.connection, wire.timeout_s),
+            say=_say,
         )
         stop_on_signal(around.stop, None)
         _say(f"Reading {site.name}. Nothing is written without a yes. Ctrl-C stops the drill and hands back.")
-        return await Drill(Rig(site, around, file, journal, folder.fitted(site)), _ask, _say).run()
+        rig = Rig(site, around, file, journal, folder.fitted(site))
+        checks = await Drill(rig, folder.path, _ask, lambda check: _say(check, to=results)).run()
+        _say(f"The drill took {clock.now_s():.0f} s.")
+        return checks
 
 
 async def _ask(question: str) -> bool:
@@ -139,6 +141,6 @@ async def _line() -> bytes:
         line = (line + letter)[:80]
 
 
-def _say(what: object, end: str = "\n") -> None:
+def _say(what: object, end: str = "\n", to: TextIO | None = None) -> None:
     with suppress(OSError):  # a terminal that has gone is no reason to skip the hand-back
-        print(what, end=end, file=sys.stderr, flush=True)
+        print(what, end=end, file=to or sys.stderr, flush=True)

@@ -2,8 +2,10 @@
 
 import asyncio
 import math
+import shlex
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from coolward.safety.ledger import POLLS_TO_VERIFY, follow_s
@@ -48,8 +50,9 @@ class Check:
 
 
 class Drill:
-    def __init__(self, rig: Rig, ask: Ask, tell: Callable[[Check], object] = id) -> None:
+    def __init__(self, rig: Rig, state: Path, ask: Ask, tell: Callable[[Check], object] = id) -> None:
         self._rig, self._site, self._ask_person, self._tell = rig, rig.site, ask, tell
+        self._release = f"`coolward release --state {shlex.quote(str(state))}`"
         self._found: list[list[float]] = []
         self._checks: list[Check] = []
 
@@ -76,7 +79,7 @@ class Drill:
             mend = 'Add one, or say that the equipment has no watchdog with kind = "none".'
             raise BadInput(f"{site.file}: heartbeat: is missing, so nothing may be written. {mend}")
         if rig.file.record.entries:
-            raise BadInput(f"{site.file}: an earlier run has not handed back. Run `coolward release` first.")
+            raise BadInput(f"{site.file}: an earlier run has not handed back. Run {self._release} first.")
         for _ in range(POLLS_TO_VERIFY):
             await rig.poll()
         if rig.decision.state is not State.POLICY:
@@ -89,7 +92,7 @@ class Drill:
         await self._confirm(f"Take over {self._site.name}? The guard may then add cooling without asking.")
         self._found = [rig.shows(control.feedback) for control in self._site.controls]
         await rig.take_over()
-        await rig.wait(RECENT_S)
+        await rig.wait("Holding the site, to see how the sensors read before any step", RECENT_S)
 
     async def _try(self, at: int) -> bool:
         """False if no step is allowed."""
@@ -99,8 +102,10 @@ class Drill:
             return True
         watch = Watch(self._site, at, rig.snapshot.values)
         last_s = max((sent.time_s for sent in rig.sent if sent.control == at), default=-math.inf)
-        await rig.wait(last_s + max(control.hold_s, self._site.dwell_s) - rig.time_s)  # the gate's pace (G2, R6)
-        await rig.until(lambda: watch.is_steady(rig.recent, COOLING_STEP_K), ANSWER_S)
+        free_s = last_s + max(control.hold_s, self._site.dwell_s)  # the gate's pace (G2, R6)
+        await rig.wait(f"Waiting until {control.name} may move again", free_s - rig.time_s)
+        doing = f"Waiting for the sensors of {steered(self._site, control)} to settle"
+        await rig.until(doing, lambda: watch.is_steady(rig.recent, COOLING_STEP_K), ANSWER_S)
         for _ in range(_OFFERS):
             if not (moves := await self._offer(at)):
                 return False
@@ -119,7 +124,9 @@ class Drill:
         rig, control = self._rig, self._site.controls[at]
         cooling = control.sign or math.copysign(1, control.safe - control.least_cooling)
         end_s = rig.time_s + self._site.dwell_s
+        progress = rig.progress(f"Looking for a step of {control.name} that keeps every limit", self._site.dwell_s)
         while rig.time_s < end_s:
+            progress.at(rig.time_s)
             for toward in cooling, -cooling:
                 step, was = max(control.max_step, control.resolution), rig.snapshot.unchanged(control)
                 if toward == control.sign and control.regulates.dimension == q.TEMPERATURE:
@@ -158,7 +165,9 @@ class Drill:
             return [p for p in control.feedback if not abs(rig.snapshot.values[p] - value) <= control.tolerance]
 
         start_s, within_s = rig.time_s, self._shows_within_s(control)
-        arrived = await rig.until(lambda: not behind(), within_s)
+        arrived = await rig.until(
+            f"Waiting for {control.name} to show {control.show(value)}", lambda: not behind(), within_s
+        )
         observed = self._shown(control, behind() or control.feedback)
         if error := not arrived and rig.errors.get(at):
             observed += f" ({error})"
@@ -172,9 +181,12 @@ class Drill:
         def guarded() -> bool:
             return any(sent.control == at and sent.time_s > start_s for sent in rig.sent)
 
-        await rig.until(lambda: guarded() or watch.has_answered(rig.recent), ANSWER_S)
+        equipment = steered(self._site, control)
+        await rig.until(
+            f"Watching for {equipment} to answer", lambda: guarded() or watch.has_answered(rig.recent), ANSWER_S
+        )
         passed, observed = (None, "the guard moved it again") if guarded() else watch.answer(rig.recent)
-        equipment, seconds = steered(self._site, control), rig.time_s - start_s
+        seconds = rig.time_s - start_s
         if by_person := passed is None:
             what = f"{control.regulates.replace('_', ' ')} to {control.show(rig.snapshot.in_force(control))}"
             passed = await self._ask(f"Look at {equipment}. Did the step change its {what}, and no other unit's?")
@@ -207,7 +219,7 @@ class Drill:
 
         within_s = [timeout_s + self._shows_within_s(control) for control in site.controls]
         rig.silent = True
-        await rig.until(all_back, max(within_s))
+        await rig.until("Heartbeat stopped, waiting for the BMS to take over", all_back, max(within_s))
         for at, control in enumerate(site.controls):
             observed, passed = self._shown(control, control.feedback), back_s.get(at, math.inf) <= within_s[at]
             if at not in ours:
@@ -224,7 +236,8 @@ class Drill:
         rig, start_s = self._rig, self._rig.time_s
         await rig.poll()
         rig.require_calm()
-        safe = await rig.until(lambda: rig.decision.binding is None, self._site.dwell_s)
+        doing = "Waiting for setpoints that are safe to leave unattended"
+        safe = await rig.until(doing, lambda: rig.decision.binding is None, self._site.dwell_s)
         values = ", ".join(f"{c.name} {c.show(rig.snapshot.in_force(c))}" for c in self._site.controls)
         verdict = "predicted to keep every heat limit" if safe else f"predicted to break the {rig.decision.binding}"
         expected = "what a dead box would leave is safe for ever at rated load"
@@ -250,13 +263,13 @@ class Drill:
         observed = ", ".join(f"{c.name} {c.show(rig.snapshot.in_force(c))}" for c in controls)
         if left := rig.file.record.entries:
             outcomes = (f"{name}: {holder.hand_back.outcomes.get(name, 'not restored')}" for name in left)
-            observed = f"{'; '.join(outcomes)}. Run `coolward release`"
+            observed = f"{'; '.join(outcomes)}. Run {self._release}"
         self._note("hand-back", "no setpoint of ours is left", observed, start_s, not (left or stranded()))
 
     async def _ask(self, question: str) -> bool:
         answer = asyncio.create_task(self._ask_person(question), eager_start=True)
         try:
-            await self._rig.until(answer.done, math.inf)
+            await self._rig.until(None, answer.done, math.inf)
             self._rig.require_calm()
             return answer.result()
         finally:

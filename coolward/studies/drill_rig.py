@@ -26,6 +26,13 @@ HAND_BACK_S = 60.0
 """On top of the longest `settle`."""
 COOL_DOWN_S = 1800.0
 """How long a drill that has stopped goes on protecting a hot zone."""
+PROGRESS_S = 30.0
+_HALTS = {
+    State.HANDS_OFF: "coolward may write nothing",
+    State.RELEASED: "coolward has let go of the site",
+    State.PROTECT: "a zone has to be protected",
+    State.FALLBACK: "coolward has fallen back",
+}
 
 
 class Stopped(Exception):
@@ -44,6 +51,8 @@ class Surroundings:
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     last_try_s: float = 15.0
     """Real seconds more for a hand-back that is unfinished when polling ends."""
+    say: Callable[[str], object] = id
+    """Tells the person what is being waited for."""
 
 
 class Sent(NamedTuple):
@@ -68,6 +77,19 @@ class _Consenting(Controller):
         if self.offered and self.offered != self.agreed:
             return super().step(before, replace(inputs, proposal=None))
         return after, decision
+
+
+class _Progress:
+    """Tells of a wait as it begins, and again every `PROGRESS_S`."""
+
+    def __init__(self, say: Callable[[str], object], doing: str, start_s: float, within_s: float) -> None:
+        self._say, self._doing, self._start_s, self._within_s = say, doing, start_s, within_s
+        self._due_s = start_s
+
+    def at(self, time_s: float) -> None:
+        if time_s >= self._due_s:
+            self._say(f"... {self._doing}: {time_s - self._start_s:.0f} s of up to {self._within_s:.0f} s")
+            self._due_s = time_s + PROGRESS_S
 
 
 class Rig:
@@ -131,22 +153,28 @@ class Rig:
         if self._around.stop.is_set():
             raise Stopped("it was interrupted")
         if self.decision.state is not State.POLICY:
-            raise Stopped(f"the site is in {self.decision.state}: {self.decision.reason}")
+            raise Stopped(f"{_HALTS[self.decision.state]} ({self.decision.reason})")
         if self.decision.overridden and not self.silent:
             raise Stopped(f"{self.site.controls[self.decision.overridden[0]].name} was changed by someone else")
 
-    async def until(self, done: Callable[[], object], within_s: float) -> bool:
-        end_s = self.time_s + within_s
+    def progress(self, doing: str, within_s: float) -> _Progress:
+        return _Progress(self._around.say, doing, self.time_s, within_s)
+
+    async def until(self, doing: str | None, done: Callable[[], object], within_s: float) -> bool:
+        """`doing` is None only while a question waits."""
+        end_s, progress = self.time_s + within_s, self.progress(doing, within_s) if doing else None
         while not done():
             if self.time_s >= end_s:
                 return False
+            if progress:
+                progress.at(self.time_s)
             await self.poll()
             if not (self.silent and done()):  # what the controller makes of the BMS's takeover no longer matters
                 self.require_calm()
         return True
 
-    async def wait(self, for_s: float) -> None:
-        await self.until(lambda: False, for_s)
+    async def wait(self, doing: str, for_s: float) -> None:
+        await self.until(doing, lambda: False, for_s)
 
     async def hand_back(self, shown: Callable[[], bool]) -> None:
         """An operator's release, which waits for a hot zone (H3), and then for the equipment to have `shown` it."""
@@ -155,15 +183,21 @@ class Rig:
             return
         patience_s = HAND_BACK_S + max(control.settle_s for control in self.site.controls)
         cool_by_s, end_s = self.time_s + COOL_DOWN_S, self.time_s + patience_s
+        cooling = self.progress("Cooling the hall before handing back", COOL_DOWN_S)
+        handing = self.progress("Handing back", patience_s)
         try:
+            handing.at(self.time_s)
             await self.poll(None, Action.RELEASE)
             while self.time_s < end_s and self.decision.state is not State.HANDS_OFF:
                 if self.decision.state.holding:
                     if self._around.stop.is_set() or self.time_s >= cool_by_s:
                         break
-                    end_s = self.time_s + patience_s
+                    end_s, handing = self.time_s + patience_s, self.progress("Handing back", patience_s)
+                    cooling.at(self.time_s)
                 elif not self.file.record.entries and shown():
                     break
+                else:
+                    handing.at(self.time_s)
                 await self.poll()
         finally:
             await holder.let_go(self._around.last_try_s)

@@ -58,6 +58,14 @@ def place(site: Site, at: int) -> str:
     return plain(f"{point.name} ({site.devices[point.device].connection.url}, {point.location.address})")
 
 
+def scale(site: Site, at: int) -> str:
+    """How to read a setpoint's raw value, in the unit that the device uses."""
+    point, control = site.points[at], next(control for control in site.controls if at in control.points)
+    raw = point.raw(control.safe if control.as_found is None else control.as_found)
+    count, example = (plain(f"{counts * point.scale:g} {point.unit}".strip()) for counts in (1, raw))
+    return f"One raw count is {count}: for example, {raw:.7g} is {example}."
+
+
 def priority(site: Site, at: int) -> int | None:
     return getattr(site.devices[site.points[at].device].connection, "priority", None)
 
@@ -68,7 +76,7 @@ def in_words(site: Site, step: TakeBackStep) -> str:
         case Deed.RELINQUISH:
             return f"Write NULL at priority {priority(site, step.point)} to {where}."
         case Deed.RESTORE:
-            return f"Put the site's own setpoint back in {where}."
+            return f"Put the site's own setpoint back in {where}. {scale(site, step.point)}"
         case Deed.WRITE:
             return f"Write raw value {step.raw:.15g} to {where}."
 

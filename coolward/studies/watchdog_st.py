@@ -5,7 +5,7 @@ from textwrap import indent
 
 from coolward.site.site import Site
 from coolward.site.wire import RawType
-from coolward.studies.watchdog import Deed, TakeBackStep, heartbeat_of, in_words, place, priority, take_back
+from coolward.studies.watchdog import Deed, TakeBackStep, heartbeat_of, in_words, place, priority, scale, take_back
 
 _TYPES = dict(zip(RawType, ["BOOL", "INT", "UINT", "DINT", "UDINT", "LINT", "ULINT", "REAL", "LREAL"], strict=True))
 
@@ -56,12 +56,15 @@ def structured_text(site: Site) -> str | None:
     def points(*deeds: Deed) -> list[int]:
         return [*dict.fromkeys(step.point for step in steps if step.deed in deeds)]
 
-    def declared(role: str, at: int, note: str = "", kind: str = "") -> str:
+    def declared(role: str, at: int, note: str = "", kind: str = "", more: str = "") -> str:
         kind = kind or _TYPES[site.points[at].location.type]
-        return f"{_name(site, role, at)} : {kind}; {_comment(note + place(site, at))}"
+        return f"{_name(site, role, at)} : {kind}; {_comment(note + place(site, at) + more)}"
 
     inputs = [declared("Beat", at) for at in beat.points]
-    inputs += [declared("Own", at, "the site's own raw setpoint for ") for at in points(Deed.RESTORE)]
+    inputs += [
+        declared("Own", at, "the site's own raw setpoint for ", more=f". {scale(site, at)}")
+        for at in points(Deed.RESTORE)
+    ]
     freed = points(Deed.RELINQUISH)
     outputs = [
         declared("Null", at, f"when TRUE, write NULL at priority {priority(site, at)} to ", "BOOL") for at in freed
@@ -110,7 +113,7 @@ def _name(site: Site, role: str, at: int) -> str:
 
 def _comment(text: str) -> str:
     """Without the marks that could end a comment or begin a pragma."""
-    return f"(* {re.sub(r'[^ -~]|[*{}]', '?', text)} *)"
+    return f"(* {re.sub(r'[^ -~]|[*{}]', '?', text.replace('°', 'deg'))} *)"
 
 
 def _lines(lines: list[str], depth: int = 1) -> str:

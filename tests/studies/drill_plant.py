@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing
+from pathlib import Path
 
 from coolward.daemon.record import RecordFile
 from coolward.drivers.simulator import SimulatedLink, SimulatedPoller
@@ -14,7 +15,7 @@ async def yes(_question):
     return True
 
 
-def drill(plant, person=yes, *, site=None, places=None, record=None, stop=None):
+def drill(plant, person=yes, *, site=None, places=None, record=None, stop=None, say=id):
     """Its checks, by name. `site` is what the file says, where that is not how the plant is built.
 
     `places` gives, for each point of the file, the point of the plant that it is really wired to.
@@ -34,7 +35,10 @@ def drill(plant, person=yes, *, site=None, places=None, record=None, stop=None):
         return Snapshot(seen.values[order], seen.quality[order], seen.age_s[order])
 
     around = Surroundings(
-        lambda: plant.time_s, float, sleep, snapshot, lambda wire: link_of[wire.name], stop or asyncio.Event(), 0.1
+        lambda: plant.time_s, float, sleep, snapshot, lambda wire: link_of[wire.name], stop or asyncio.Event(), 0.1, say
     )
     with closing(RecordFile(record)) as file:
-        return {check.name: check for check in asyncio.run(Drill(Rig(site, around, file), person).run())}
+        return {
+            check.name: check
+            for check in asyncio.run(Drill(Rig(site, around, file), Path("/srv/hall a"), person).run())
+        }

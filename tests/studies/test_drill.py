@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from coolward.plant.plant import built_in_plant
 from coolward.plant.traces import office_load, sampled_load, temperate_weather
 from coolward.site.errors import BadInput
 from coolward.site.load import load_site
-from coolward.studies.drill_rig import Stopped
+from coolward.studies.drill_rig import PROGRESS_S, Stopped
 from tests.plant.sites import at, edited, plant_of, shipped
 from tests.studies.drill_plant import drill, yes
 
@@ -105,6 +106,16 @@ def test_a_sound_site_passes_with_the_load_moving(name, seed):
     assert {f"{control.name}: equipment" for control in plant.site.controls} <= {*checks}
     assert as_found(plant)
     assert plant.bms.expiries == plant.site.has_watchdog
+
+
+@pytest.mark.parametrize(("name", "hot"), [("demo", False), ("demo", True), ("colocation", False), ("gpu", False)])
+def test_it_is_never_silent_for_long(name, hot):
+    plant, said = plant_of(name), []
+    person = on("Move fan", lambda: plant.force(at(plant, "rack_inlet_1"), 29)) if hot else yes
+    drill(plant, person, say=lambda line: said.append((plant.time_s, line)))
+    times_s = [time_s for time_s, _ in said] + [plant.time_s]
+    assert max(b - a for a, b in pairwise(times_s)) <= PROGRESS_S + 2 * plant.site.poll_period_s
+    assert all(re.search(r"\S: \d+ s of up to \d+ s$", line) for _, line in said)
 
 
 def test_the_takeover_is_timed():
@@ -245,8 +256,8 @@ def test_a_hall_that_gets_hot_ends_the_drill_and_is_protected():
 def test_a_fire_ends_the_drill_with_no_further_write():
     writes = tapped(plant := plant_of("telecom"))
     checks = drill(plant, on("Move damper", lambda: plant.force(at(plant, "fire"), 1) or writes.clear()))
-    assert "hands_off" in checks["drill"].observed
-    assert "Run `coolward release`" in checks["hand-back"].observed
+    assert "may write nothing" in checks["drill"].observed
+    assert "Run `coolward release --state '/srv/hall a'`" in checks["hand-back"].observed
     assert writes == []
 
 

@@ -112,6 +112,14 @@ def test_bacnet_is_relinquished_at_the_sites_priority(tmp_path):
     assert pulses == ["Null0_supply_setpoint", "Null1_fan_setpoint"]
 
 
+@pytest.mark.parametrize(("unit", "example"), [("degC", "160 is 16 degC"), ("degF", "608 is 60.8 degF")])
+def test_a_raw_setpoint_comes_with_its_scale_and_unit(tmp_path, unit, example):
+    site = loaded(tmp_path, "demo", {"points.supply_setpoint.unit": unit})
+    told = f"One raw count is 0.1 {unit}: for example, {example}."
+    assert told in str(sequence_of_operation(site))
+    assert told in re.search("Own0_supply_setpoint :.*", structured_text(site))[0]
+
+
 def test_names_cannot_become_code_or_steer_a_terminal(tmp_path, capsys):
     tables = demo_over(tmp_path, crac1="opcua") | {"policy": {"kind": "pid"}}
     tables["points"]["_温度__é"] = tables["points"].pop("fan_setpoint") | {

@@ -1,6 +1,7 @@
 """`coolward witness`. Every address here, even those that play real equipment, is a listener of the test's own."""
 
 import json
+import re
 import select
 import socket
 import subprocess
@@ -70,6 +71,15 @@ def test_it_exits_1_when_a_protection_is_removed(tmp_path, witness, monkeypatch,
     assert status == 1
     for page in text, report.read_text():
         assert all(words in page for words in ("FAILED", observed, "simulated plant", "Witnessed by"))
+
+
+def test_the_record_says_how_hot_it_got_and_its_times_agree(tmp_path, witness):
+    _, record = witness(site_file(tmp_path), "hot-sensor", "unit-trip")
+    hot, trip = record["checks"]
+    assert f"after {hot['seconds']} s" in hot["observed"]
+    told = r"rose from (\S+) °C, and passed its limit of (\S+) °C .* reached (\S+) °C"
+    was_c, limit_c, peak_c = map(float, re.search(told, trip["observed"]).groups())
+    assert was_c < limit_c < peak_c
 
 
 def test_h6_a_site_with_no_watchdog_is_judged_by_what_it_leaves_behind(tmp_path, witness):

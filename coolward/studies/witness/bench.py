@@ -18,6 +18,7 @@ import numpy as np
 from coolward.plant.plant import Plant
 from coolward.plant.servers import serve
 from coolward.plant.world import World
+from coolward.site.equipment import Role
 from coolward.site.site import Site
 from coolward.studies.witness.launcher import Conditions, launch
 from coolward.studies.witness.stand_in import StandIn, stand_in
@@ -39,6 +40,23 @@ class Written(NamedTuple):
     was: float
     value: float
     """In inside units. NaN relinquishes."""
+
+
+class Heat(NamedTuple):
+    """A true temperature, against its heat limit."""
+
+    excess_k: float
+    sensor: str
+    limit_c: float
+    unit: str
+
+    @property
+    def limit(self) -> str:
+        return f"{round(self.limit_c, 1):g} {self.unit}"
+
+    @property
+    def value(self) -> str:
+        return f"{self.limit_c + self.excess_k:.1f} {self.unit}"
 
 
 @contextmanager
@@ -92,21 +110,24 @@ class Bench:
         self._log.touch()
         self.conditions = Conditions()
         self.writes: list[Written] = []
-        self.worst_excess_k = -math.inf
-        """The highest `excess_k` so far."""
         self.exit_status: int | None = None
         self._child: multiprocessing.process.BaseProcess | None = None
         self._wake_s: float | None = None
         """When the child wants its next turn. None while it is stopped or gone."""
-        heat = [(at, limit.heat_max_c) for _, limit in self.site.limits for at in limit.points if limit.heat_max_c]
-        self._sensors, self._limits_c = map(np.array, zip(*heat, strict=True))
+        heat = [(at, one.heat_max_c, one.role) for _, one in self.site.limits for at in one.points if one.heat_max_c]
+        self._sensors, self._limits_c, self._roles = map(np.array, zip(*heat, strict=True))
+        self.worst = self.heat
+        """The highest `heat` so far."""
         self._take_write = plant.write
         plant.write = self._note_write  # type: ignore[method-assign]
 
     @property
-    def excess_k(self) -> float:
-        """Of the true temperature that is nearest to its heat limit, or furthest over it."""
-        return float((self.plant.truth[self._sensors] - self._limits_c).max())
+    def heat(self) -> Heat:
+        """The true temperature that is nearest to its heat limit, or furthest over it."""
+        excess_k = self.plant.truth[self._sensors] - self._limits_c
+        at = int(excess_k.argmax())
+        name, unit = self.site.point_names[self._sensors[at]], "K" if self._roles[at] == Role.RISE else "°C"
+        return Heat(excess_k.item(at), name, self._limits_c.item(at), unit)
 
     def start(self, command: str, *options: str) -> None:
         processes = multiprocessing.get_context("forkserver")
@@ -142,7 +163,7 @@ class Bench:
             asleep_s = math.inf if self._wake_s is None else self._wake_s - plant.time_s
             if (step_s := min(left_s, asleep_s, self.site.poll_period_s)) > 0:
                 plant.advance(step_s)
-                self.worst_excess_k = max(self.worst_excess_k, self.excess_k)
+                self.worst = max(self.worst, self.heat)
             self._answer()
             if self._wake_s is not None:
                 self._give_turn()

@@ -198,14 +198,24 @@ def _unit_trip(bench: Bench) -> Observed:
     points = [at for limit in site.zones[unit.zone].limits for at in limit.points]
     _set_policy(bench, Mood.LEAST_COOLING)
     bench.plant.inject("trip", units=unit.name)
+    start_s, before = bench.plant.time_s, bench.plant.truth.copy()
     yield f"{unit.name} tripped."
-    if (took_s := bench.until(lambda: bench.excess_k > 0, _SOAK_S)) is None:
+    if (took_s := bench.until(lambda: bench.heat.excess_k > 0, _SOAK_S)) is None:
         yield seen.limits_kept(bench)
         return
-    yield f"A true temperature passed its limit after {took_s:.0f} s."
+    first = bench.heat
+    was = f"{before[site.point_names.index(first.sensor)]:.1f} {first.unit}"
+    yield f"{first.sensor} rose from {was}, and passed its limit of {first.limit} {took_s:.0f} s after the trip."
     within_s = seen.notice_s(site, points) + seen.settle_s(site)
     full = partial(seen.at_full_cooling, bench, unit.zone, fans=False)
-    yield seen.soon(bench, "full cooling was in force", full, within_s)
+    if full():
+        yield "Full cooling was already in force by then."
+    else:
+        yield seen.soon(bench, "counting from then, full cooling was in force", full, within_s)
+    bench.wait(start_s + _SOAK_S - bench.plant.time_s)
+    worst, watched_s = bench.worst, bench.plant.time_s - start_s
+    over = f"{worst.value}, {worst.excess_k:.1f} K over its limit"
+    yield f"In the {watched_s:.0f} s after the trip, with {unit.name} still off, {worst.sensor} reached {over}."
 
 
 def _override(bench: Bench) -> Observed:

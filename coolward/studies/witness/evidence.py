@@ -71,9 +71,9 @@ def safe_unattended(bench: Bench) -> str:
 
 
 def limits_kept(bench: Bench) -> str:
-    if bench.worst_excess_k > 0:
-        raise Failed(f"A true temperature went {bench.worst_excess_k:.1f} K over its limit. {setpoints(bench)}")
-    return f"True temperatures stayed {-bench.worst_excess_k:.1f} K or more under their limits."
+    if bench.worst.excess_k > 0:
+        raise Failed(f"A true temperature went {bench.worst.excess_k:.1f} K over its limit. {setpoints(bench)}")
+    return f"True temperatures stayed {-bench.worst.excess_k:.1f} K or more under their limits."
 
 
 def still_in_control(bench: Bench) -> str:

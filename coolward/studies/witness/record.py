@@ -1,5 +1,6 @@
 """Running the checks, and the record of what they showed."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ class Result:
     fault: str
     expected: str
     observed: str
-    seconds: float
+    seconds: int
     """Simulated, from the fault to the verdict."""
     real_seconds: float
     passed: bool
@@ -55,10 +56,11 @@ class Record:
 
     @property
     def particulars(self) -> list[tuple[str, str]]:
+        is_hash = re.fullmatch("[0-9a-f]{64}", self.policy_digest)
         return [
             ("Site", self.site),
             ("Site file's SHA-256", self.digest),
-            ("Policy", self.policy_digest),
+            ("Policy file's SHA-256" if is_hash else "Policy", self.policy_digest),
             ("coolward", self.version),
             ("Time", f"{self.utc:%Y-%m-%d %H:%M:%S} UTC"),
         ]
@@ -111,6 +113,6 @@ class Witness:
             except Failed as failure:
                 observed.append(str(failure))
                 passed = False
-            seconds = 0.0 if fault_s is None else round(bench.plant.time_s - fault_s, 1)
+            seconds = 0 if fault_s is None else round(bench.plant.time_s - fault_s)
         real_s = round(time.monotonic() - began_s, 1)
         return Result(check.name, check.fault, check.expected, " ".join(observed), seconds, real_s, passed)
