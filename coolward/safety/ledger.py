@@ -29,7 +29,8 @@ class Account:
     overridden: bool = False
 
     commanded: float = math.nan
-    commanded_from: float = math.nan
+    passing: tuple[float, ...] = ()
+    """What the equipment may show on its way there: what it held, and an earlier write that had yet to show."""
     written_s: float = -math.inf
     failed: bool = False
     budget_free_s: float = -math.inf
@@ -80,7 +81,7 @@ def record(control: Control, account: Account, write: Write, time_s: float, *, l
     return replace(
         account,
         commanded=write.value,
-        commanded_from=account.in_force,
+        passing=(account.in_force, *[account.commanded] * (time_s - account.written_s <= control.settle_s)),
         written_s=time_s,
         failed=False,
         budget_free_s=min(max(account.budget_free_s, time_s) + cost_s, time_s + _DAY_S),
@@ -181,12 +182,12 @@ class Ledger:
     def _explained(self, at: int, accounts: Sequence[Account], value: float, time_s: float, dew_c: float) -> bool:
         site, control, account = self._site, self._site.controls[at], accounts[at]
         ours = account.found if math.isnan(account.commanded) else account.commanded
-        ranges = [(ours, ours)]
+        ranges: list[tuple[float, ...]] = [(ours,)]
         if control.regulates is Regulates.WATER_TEMPERATURE and dew_c + UNIT_DEW_MARGIN_K > ours:
             ranges.append((ours, dew_c + UNIT_DEW_MARGIN_K))
         # A write, on this control or on a team mate, that is still spreading.
         ranges += [
-            (mate.commanded_from if other is control else mate.commanded, mate.commanded)
+            (mate.commanded, *(mate.passing if other is control else ()))
             for other, mate in zip(site.controls, accounts, strict=True)
             if other.regulates is control.regulates and time_s - mate.written_s <= follow_s(site, other)
         ]

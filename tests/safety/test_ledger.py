@@ -81,3 +81,11 @@ def test_s7_a_change_during_hands_off_is_an_override_where_no_watchdog_could_hav
     bench.set({"bms.fire": 1}).run(300)
     bench.set({f"crah{n}.setpoint_actual": 23 for n in range(1, 13)}).run(300)
     assert bench.set({"bms.fire": 0}).run(1200)[-1].overridden == (TEAM,)
+
+
+def test_s7_a_write_of_ours_that_shows_after_the_next_is_no_override():
+    bench = Bench("gpu", obeys=False, room_humidity=20)
+    bench.run(60)
+    eased = bench.writes(bench.poll(bench.wishing(cdu1_water=38)))["cdu1_water"]
+    assert bench.writes(bench.set(inlet_01=35).poll())["cdu1_water"] < 28 < eased
+    assert bench.set({"cdu1.setpoint_actual": eased}).poll().overridden == ()

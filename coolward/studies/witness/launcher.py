@@ -8,6 +8,7 @@ import math
 import os
 import resource
 import selectors
+import runpy
 import sys
 import threading
 import time
@@ -65,10 +66,8 @@ def launch(command: Sequence[str], copy: StandIn, plant: Connection) -> None:
             "coolward.daemon.proposer.ask", lambda own, *now: ask(_Moody(copy.site, own, step.conditions.mood), *now)
         ),
     ):
-        from coolward.cli import main
-
         sys.argv = ["coolward", *command]
-        main()
+        runpy.run_module("coolward", run_name="__main__")
 
 
 def fence(ports: frozenset[int]) -> None:
