@@ -366,7 +366,8 @@ class Holder:
 
     def _beat(self, time_s: float) -> None:
         for point in self._pulse.wires:
-            self._start(("beat", point), self._pulse.send(self._link_to, point, self._seen[point], time_s))
+            pulse = self._pulse.send(self.file.record, self._link_to, point, self._seen[point], time_s)
+            self._start(("beat", point), pulse)
 
     async def _request(self, loop: int, point: int, count: int) -> None:
         wire = self._wires[point]

@@ -1,7 +1,8 @@
 """The heartbeat's points: what each is sent next, and when the BMS last heard it (H5)."""
 
 from coolward.daemon import record
-from coolward.daemon.handback import LinkTo, write
+from coolward.daemon.handback import LinkTo
+from coolward.daemon.takeover import write_recorded
 from coolward.drivers.link import LinkError
 from coolward.site.site import Site
 
@@ -34,13 +35,13 @@ class Pulse:
         since_s = time_s - self._site.heartbeat.timeout_s + self._site.poll_period_s / 2
         return tuple([point for point, heard_s in self.heard_s.items() if heard_s < since_s])
 
-    async def send(self, link_to: LinkTo, point: int, seen: float, time_s: float) -> None:
+    async def send(self, held: record.Record, link_to: LinkTo, point: int, seen: float, time_s: float) -> None:
         assert self._site.heartbeat
         if not self.armed and seen == self._site.heartbeat.raw(self._counts[point]):
             self._counts[point] += 1  # the value that it holds already would be no pulse
         raw = self._site.heartbeat.raw(self._counts[point])
         try:  # a timer counts down as soon as it is written, so there is nothing to read back
-            await write(link_to, self.wires[point], raw, read_back=False)
+            await write_recorded(held, link_to, self.wires[point], raw, read_back=False)
         except LinkError:
             return  # `lapsed` tells
         self.heard_s[point], self.armed = time_s, True

@@ -35,7 +35,7 @@ class DrillRecord:
 
         facts = [
             ["Site", self.site],
-            ["Site file's SHA-256", self.digest],
+            ["Digest of the site's settings", self.digest],
             ["Began", f"{self.utc:%Y-%m-%d %H:%M:%S} UTC"],
             ["Run by", self.user],
             ["Answers", "typed at a terminal" if self.at_terminal else "from a pipe or a file, not a terminal"],

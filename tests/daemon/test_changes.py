@@ -126,6 +126,13 @@ def test_h2_a_new_priority_leaves_none_on_the_alarm_summary(bench, change):
     assert not bench.slots("summary")
 
 
+def test_h5_our_earlier_priority_does_not_mask_the_heartbeat(bench):
+    bench.device["priority"] = 14
+    bench.reload()
+    bench.poll()
+    assert bench.slots("watchdog") == {14}
+
+
 def test_h2_a_new_priority_leaves_none_on_a_loops_requests(bench):
     def request():
         holder, point = bench.holder, at(bench.plant, "asked")

@@ -59,7 +59,7 @@ class Record:
         is_hash = re.fullmatch("[0-9a-f]{64}", self.policy_digest)
         return [
             ("Site", self.site),
-            ("Site file's SHA-256", self.digest),
+            ("Digest of the site's settings", self.digest),
             ("Policy file's SHA-256" if is_hash else "Policy", self.policy_digest),
             ("coolward", self.version),
             ("Time", f"{self.utc:%Y-%m-%d %H:%M:%S} UTC"),
