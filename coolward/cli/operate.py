@@ -13,7 +13,7 @@ from coolward.site.errors import BadInput
 if TYPE_CHECKING:
     from coolward.daemon.state import StateFolder
 
-OptionalSite = Annotated[Path | None, Parameter(help="The site file. With --state it is not read.")]
+OptionalSite = Annotated[Path | None, Parameter(help="The site file. With --state it can be left out.")]
 ModeName = Literal["shadow", "advise", "live"]
 
 
@@ -99,7 +99,7 @@ def ack(site: OptionalSite = None, /, *, state: StateDir = None, json: Json = Fa
 
 def reload(site: OptionalSite = None, /, *, state: StateDir = None, json: Json = False) -> None:
     """Read the site file, policy and fitted model again, without handing back. A bad file changes nothing."""
-    _ask(_folder(site, state), json, "reload")
+    _ask(_folder(site, state), json, "reload", file=site and site.resolve())
 
 
 def release(
@@ -120,7 +120,7 @@ def release(
     from coolward.daemon.release import release
 
     folder, within_s = _folder(site, state), seconds("--timeout", timeout) or 0
-    report: dict[str, Any] = asyncio.run(release(folder, within_s, force=force, record_only=record_only))
+    report: dict[str, Any] = asyncio.run(release(folder, within_s, force=force, record_only=record_only, site=site))
     if json:
         print_json(report)
     else:
@@ -133,10 +133,21 @@ def release(
 def _ask(folder: StateFolder, json: bool, command: str, **arguments: object) -> dict[str, Any]:
     import asyncio
 
-    from coolward.daemon.control import send
+    from coolward.daemon.control import NoAnswer, send
 
-    reply = asyncio.run(send(folder, command, 80, **arguments))
-    (print_json if json else print_status)(reply)
+    try:
+        reply = asyncio.run(send(folder, command, 80, **arguments))
+    except NoAnswer:
+        if not folder.record.exists():
+            raise
+        raise BadInput(
+            f"{folder.path}: no daemon answers, and a hand-back is open: the equipment may still hold coolward's "
+            f"setpoints. Run `coolward release {folder.option}`."
+        ) from None
+    if json:
+        print_json(reply)
+    else:
+        print_status(reply, folder.option)
     return reply
 
 
@@ -146,7 +157,13 @@ def _folder(site: Path | None, state: Path | None) -> StateFolder:
 
     if state:
         return StateFolder(state)
-    # Only the name is read, so that a mistake elsewhere in the file cannot stop a release.
-    if site and isinstance(name := read_toml(site).get("name"), str):
-        return StateFolder.default(name)
-    raise BadInput("Name the site file, or the daemon's state folder with --state.")
+    if not site:
+        raise BadInput("Name the site file, or the daemon's state folder with --state.")
+    mend = "Or name the daemon's state folder with --state, which needs no site file."
+    try:  # only the name is needed, so that a mistake elsewhere in the file cannot stop a release
+        name = read_toml(site).get("name")
+    except BadInput as error:
+        raise BadInput(f"{error} Mend that. {mend}") from None
+    if not isinstance(name, str):
+        raise BadInput(f"{site}: name: is missing, or is not text. Mend that. {mend}")
+    return StateFolder.default(name)

@@ -1,14 +1,20 @@
 """A daemon's status, for a person."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 from coolward.cli.output import print_table
 
 
-def print_status(status: dict[str, Any]) -> None:
+def print_status(status: dict[str, Any], state_option: str) -> None:
+    for line in _done(status):
+        print(line)
     going = ", going to shadow once it has handed back" if status["going_to_shadow"] else ""
-    print(f"{status['site']} is in {status['mode']} mode{going}. State {status['state']}: {status['reason']}.\n")
+    state = f"State {status['state']}: {status['reason']}"
+    if status["reason"] == "starting":
+        state = "It is starting, which takes a poll or two"
+    print(f"{status['site']} is in {status['mode']} mode{going}. {state}.\n")
     waiting = status["waiting"]
     moves = waiting["moves"] if waiting else status.get("commanded", {})
 
@@ -24,12 +30,23 @@ def print_status(status: dict[str, Any]) -> None:
         ["control", "in force", ""], [(n, shown(n, value), note(n)) for n, value in status["setpoints"].items()]
     )
     if waiting:
-        print(f"\nTo accept, run `coolward approve {waiting['id']}` within {waiting['expires_in_s']:.0f} s.")
+        command = f"coolward approve {waiting['id']} {state_option}"
+        print(f"\nTo accept, run `{command}` within {waiting['expires_in_s']:.0f} s.")
     if status["alarms"]:
         print()
         print_table(["priority", "since (UTC)", "alarm", "acknowledged by"], map(_row, status["alarms"]))
     if status.get("stored") is False:
         print("\nThis could not be stored yet, so a restart may undo it. Check the disk.")
+
+
+def _done(status: dict[str, Any]) -> Iterator[str]:
+    """What `reload` or `ack` did."""
+    if "reloaded" in status:
+        yield f"Reloaded {status['reloaded']}."
+    if "acknowledged" in status:
+        verbs = {"acknowledged": "Acknowledged", "unlatched": "Unlatched", "taken_back": "Took back"}
+        lines = [f"{verb}: {what}." for key, verb in verbs.items() for what in status[key]]
+        yield from lines or ["There was nothing to acknowledge."]
 
 
 def _row(alarm: dict[str, Any]) -> tuple[str, ...]:

@@ -10,8 +10,9 @@ import hashlib
 import os
 import resource
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
+from coolward.daemon.state import InUse
 from coolward.site.errors import BadInput
 from coolward.site.site import Mode, Site
 
@@ -27,7 +28,7 @@ class Claims:
         self._sockets = ExitStack()
 
     def take(self, site: Site, mode: Mode) -> None:
-        """Raises `BadInput` if another daemon writes any point that this would, and then nothing has changed."""
+        """Raises `InUse` if another daemon writes any point that this would, and then nothing has changed."""
         if mode is Mode.SHADOW:
             return
         points = _written(site)
@@ -42,16 +43,28 @@ class Claims:
                         claim.bind(f"\0coolward/{name}")
                         taken.callback(os.close, fcntl.fcntl(claim, fcntl.F_DUPFD_CLOEXEC, lowest))
                 except OSError as error:
-                    why = f"cannot be claimed: {error.strerror}. Check the limit on open files."
+                    place = f"{site.file}: point {points[name]}"
                     if error.errno == errno.EADDRINUSE:
                         why = "another coolward on this machine writes it. Stop that one, or run this one in shadow."
-                    raise BadInput(f"{site.file}: point {points[name]}: {why}") from None
+                        raise InUse(f"{place}: {why}") from None
+                    why = f"cannot be claimed: {error.strerror}. Check the limit on open files."
+                    raise BadInput(f"{place}: {why}") from None
             self._sockets.push(taken.pop_all())
         self._names.update(points)
 
     def close(self) -> None:
         self._sockets.close()
         self._names.clear()
+
+
+def is_claimed(site: Site) -> bool:
+    """Whether any coolward on this machine claims a point that the site writes."""
+    try:
+        with closing(Claims()) as claims:
+            claims.take(site, Mode.LIVE)
+    except InUse:
+        return True
+    return False
 
 
 def _written(site: Site) -> dict[str, str]:

@@ -24,11 +24,17 @@ type Reply = dict[str, Any]
 _NO_LOGIN = 2**32 - 1
 
 
+class NoAnswer(BadInput):
+    """No daemon answers at a state folder."""
+
+
 class Request(BaseModel, extra="forbid"):
     command: Literal["status", "mode", "approve", "reload", "ack", "release", "force_release"]
     mode: Mode | None = None
     force: bool = False
     proposal: str = ""
+    file: Path | None = None
+    """The site file that a reload is meant to read, with its links resolved."""
     claimed_login: str | None = Field(None, max_length=256, exclude=True)
 
 
@@ -103,7 +109,7 @@ async def listen(state: StateFolder, obey: Callable[[Request, Caller], Awaitable
 
 
 async def send(state: StateFolder, command: str, within_s: float, **arguments: object) -> Reply:
-    """Raises `BadInput` if no daemon answers, or with its refusal."""
+    """Raises `NoAnswer`, or `BadInput` with the daemon's refusal."""
     here = Caller.here()
     request = {"command": command, "claimed_login": here.login or here.claimed_login, **arguments}
     with state.opened() as folder:
@@ -118,7 +124,7 @@ async def send(state: StateFolder, command: str, within_s: float, **arguments: o
                 f"{state.path}: belongs to another user. Run this as the daemon's user, or as root."
             ) from None
         except OSError, ValueError:
-            raise BadInput(
+            raise NoAnswer(
                 f"{state.path}: no daemon answers here. Check that it runs, and with this --state."
             ) from None
     if "error" in reply:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from coolward.daemon.control import Caller, Reply, Request
@@ -11,6 +12,7 @@ from coolward.daemon.setup import Setup
 from coolward.daemon.standing import lower
 from coolward.daemon.station import Station
 from coolward.daemon.status import status
+from coolward.safety.causes import Cause, Finding
 from coolward.site.decision import Action, Decision, Inputs
 from coolward.site.errors import BadInput
 from coolward.site.site import Mode
@@ -40,10 +42,11 @@ class Desk:
 
     def run(self, snapshot: Snapshot) -> tuple[Inputs, Decision]:
         station, holder = self._station, self._station.holder
-        if self._going_to_shadow and holder and holder.finished and station.release is Action.FORCE_RELEASE:
+        handed_back = holder and holder.finished and station.release is Action.FORCE_RELEASE
+        if self._going_to_shadow and handed_back and not self._actions:  # or a queued release would pass to shadow
             station.standing.keep(station.mode, replace(station.standing.now.live, release=None))
             self._switch(Mode.SHADOW)
-            self._actions.insert(0, Action.RESUME)
+            self._actions.append(Action.RESUME)
         actions, approved, self._actions, self._approved = tuple(self._actions), tuple(self._approved), [], []
         inputs, self._latest = station.run(snapshot, actions, approved)
         self._cycled.set()
@@ -64,23 +67,25 @@ class Desk:
             return await self._status()
         station = self._station
         self._note("operator action", request.model_dump(exclude_defaults=True, mode="json") | caller.shown())
+        done: Reply = {}
         try:
             match request.command:
                 case "approve":
                     return await self._approve(request.proposal)
                 case "reload":
+                    done["reloaded"] = await self._own_file(request.file)
                     await self._reload()
+                case "ack":
+                    done = await self._acknowledge(caller)
                 case "mode":
                     await self._choose(request.mode or station.mode, force=request.force)
                 case action:
-                    if action == "ack":
-                        station.alarms.acknowledge(caller.name)
                     await self._act(Action(action))
         except BadInput as error:
             self._note(f"{request.command} refused", {"error": str(error)})
             return {"error": str(error)}
         stored = await station.standing.stored(STORED_WITHIN_S)
-        return await self._status() | {"stored": stored}
+        return await self._status() | done | {"stored": stored}
 
     async def _status(self) -> Reply:
         while self._latest is None:
@@ -92,6 +97,20 @@ class Desk:
         await self._cycled.wait()
         if holder := self._station.holder:
             await holder.idle()
+
+    async def _acknowledge(self, caller: Caller) -> Reply:
+        station = self._station
+        alarms = [alarm.text for alarm in station.alarms.active if not alarm.acknowledged_by]
+        before = station.standing.now.latches(station.mode)
+        station.alarms.acknowledge(caller.name)
+        await self._act(Action.ACK)
+        after = station.standing.now.latches(station.mode)
+        trips = [trip for trip in before.trips if trip not in after.trips]
+        return {
+            "acknowledged": alarms,
+            "unlatched": [f"{zone or 'the site'}: {Finding(Cause[cause], detail)}" for cause, zone, detail in trips],
+            "taken_back": [name for name in before.overridden if name not in after.overridden],
+        }
 
     async def _approve(self, proposal: str) -> Reply:
         advice = self._latest and self._latest.advice
@@ -141,6 +160,13 @@ class Desk:
                 station.book.turn_to(await station.book.open(station.setup, station.mode))
             except BadInput as error:
                 self._note("the journal stays in its run", {"error": str(error)})
+
+    async def _own_file(self, meant: Path | None) -> Path:
+        """Raises `BadInput` if the operator `meant` another."""
+        own = await asyncio.to_thread(self._station.site.file.resolve)
+        if meant and meant != own:
+            raise BadInput(f"{meant}: is not the daemon's site file. Copy it over {own} and reload that, or restart.")
+        return own
 
     async def _reload(self) -> None:
         station = self._station

@@ -1,7 +1,6 @@
 """The daemon: a cycle each poll period until it is told to stop, and then the hand-back."""
 
 import asyncio
-import errno
 from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing, closing, suppress
 
@@ -14,7 +13,7 @@ from coolward.daemon.logbook import Logbook
 from coolward.daemon.record import RecordFile
 from coolward.daemon.setup import Setup
 from coolward.daemon.standing import StandingFile, lower
-from coolward.daemon.state import InUse, StateFolder
+from coolward.daemon.state import StateFolder
 from coolward.daemon.station import Station
 from coolward.drivers.link import Links
 from coolward.site.decision import Decision, Inputs
@@ -47,19 +46,15 @@ class Daemon:
         async with AsyncExitStack() as stack:
             stack.enter_context(state.locked())
             file = stack.enter_context(closing(RecordFile(state.record)))
-            standing = await stack.enter_async_context(aclosing(StandingFile(state.path / "standing.json")))
+            standing = await stack.enter_async_context(aclosing(StandingFile(state.standing)))
             mode = self._chosen or lower(setup.site.mode, standing.now.choice or Mode.LIVE)  # M3
             setup.check(mode)
             if file.record.entries and mode is Mode.SHADOW:  # H4
-                mend = f"Run `coolward release --state {state.path}` first."
+                mend = f"Run `coolward release {state.option}` first."
                 raise BadInput(f"{state.record}: an earlier run has not handed back, and shadow cannot. {mend}")
             book = await stack.enter_async_context(aclosing(Logbook(state.journal, setup, mode)))
             links = await stack.enter_async_context(aclosing(Links()))
-            try:
-                station = Station(setup, mode, self._clock, links, file, standing, book)
-            except BadInput as error:
-                claimed = getattr(error.__context__, "errno", None) == errno.EADDRINUSE  # by another daemon
-                raise InUse(*error.args) if claimed else error from None
+            station = Station(setup, mode, self._clock, links, file, standing, book)
             stack.push_async_callback(station.let_go, HAND_BACK_S)
             if self._chosen:
                 standing.choose(mode)

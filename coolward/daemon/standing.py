@@ -1,7 +1,8 @@
 """What outlives the process: the operator's choice of mode, and all that waits for a person (M3)."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Literal
 
@@ -32,7 +33,7 @@ class StandingFile:
     """Synced by a thread of its own, so that the loop never waits for the disk."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._writer = path, ThreadPoolExecutor(1, "standing")
+        self._path = path
         self._saving: asyncio.Task[None] | None = None
         self.error: OSError | None = None
         try:
@@ -56,7 +57,6 @@ class StandingFile:
 
     async def aclose(self) -> None:
         await self.stored(3.0)
-        self._writer.shutdown(wait=False)
 
     def _update(self, **changes: object) -> None:
         self.now = self.now.model_copy(update=changes)
@@ -64,10 +64,17 @@ class StandingFile:
             self._saving = asyncio.create_task(self._save(), eager_start=True)
 
     async def _save(self) -> None:
-        loop = asyncio.get_running_loop()
         while (standing := self.now) != self._stored:
-            text = standing.model_dump_json(indent=1)
-            self.error = await loop.run_in_executor(self._writer, replace_file, self._path, text)
+            self.error = await self._write(standing.model_dump_json(indent=1))
             if self.error:
                 return
             self._stored = standing
+
+    def _write(self, text: str) -> asyncio.Future[OSError | None]:
+        """Not in an executor's thread, which the process would wait for at its exit."""
+        done: Future[OSError | None] = Future()
+        done.set_running_or_notify_cancel()
+        threading.Thread(
+            target=lambda: done.set_result(replace_file(self._path, text)), name="standing", daemon=True
+        ).start()
+        return asyncio.wrap_future(done)

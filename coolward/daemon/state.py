@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,6 +38,18 @@ class StateFolder:
     @property
     def model(self) -> Path:
         return self.path / "model.json"
+
+    @property
+    def standing(self) -> Path:
+        return self.path / "standing.json"
+
+    @property
+    def option(self) -> str:
+        """For a command that a person will paste."""
+        return f"--state {shlex.quote(str(self.path))}"
+
+    def was_used(self) -> bool:
+        return any(file.exists() for file in (self.journal, self.record, self.model, self.standing))
 
     def fitted(self, site: Site, rectifier: str = "best") -> FittedModel | None:
         """The model that `--rectifier` asks for: best takes one that `fit` has validated, if there is one."""

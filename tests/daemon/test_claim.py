@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from coolward.daemon.claim import Claims
-from coolward.site.errors import BadInput
+from coolward.daemon.state import InUse
 from coolward.site.load import load_site
 from coolward.site.site import Mode
 from tests.daemon.processes import coolward, started, until
@@ -37,7 +37,7 @@ def site(tmp_path):
 
 def test_one_shared_point_is_refused_until_its_writer_has_gone(site):
     other = site(supply_setpoint="holding:10", watchdog="holding:12")
-    with sole_writer(site()), pytest.raises(BadInput, match="point fan_setpoint: another coolward"), sole_writer(other):
+    with sole_writer(site()), pytest.raises(InUse, match="point fan_setpoint: another coolward"), sole_writer(other):
         pass
     with sole_writer(other):
         pass

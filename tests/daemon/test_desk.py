@@ -108,7 +108,7 @@ def test_m3_the_file_caps_the_mode_and_shadows_latches_stay_in_shadow(rig):
     assert until(lambda: (state := ask(rig)["state"]) != "released" and state) == "policy"
 
 
-def test_m3_a_stalled_disk_does_not_hold_up_the_loop(tmp_path, monkeypatch):
+def test_m3_a_stalled_disk_does_not_hold_up_the_loop_or_the_exit(tmp_path, monkeypatch):
     disk, replace_file = threading.Event(), standing.replace_file
     monkeypatch.setattr(standing, "replace_file", lambda *arguments: disk.wait(5) and replace_file(*arguments))
 
@@ -117,6 +117,8 @@ def test_m3_a_stalled_disk_does_not_hold_up_the_loop(tmp_path, monkeypatch):
         file.choose(Mode.LIVE)
         file.choose(Mode.ADVISE)
         assert not await file.stored(0)
+        writers = [thread for thread in threading.enumerate() if thread.name.startswith("standing")]
+        assert [thread.daemon for thread in writers] == [True]  # so the process can end without it
         disk.set()
         await file.aclose()
 
