@@ -128,7 +128,7 @@ class Trial(Tap):
                 self.tally["of those, missing from the journal"] += sum(write not in stored for write in self.eased)
 
     def release(self):
-        if self.state.exists():
+        if self.journal.exists():
             self.start("release")
             self.tally["failed releases"] += self.wait() != 0
         self.tally["stranded"] += self.is_held() or (self.state / "handback.json").exists()

@@ -129,7 +129,7 @@ def test_h2_a_new_priority_leaves_none_on_the_alarm_summary(bench, change):
 def test_h5_our_earlier_priority_does_not_mask_the_heartbeat(bench):
     bench.device["priority"] = 14
     bench.reload()
-    bench.poll()
+    bench.until(lambda: 14 in bench.slots("watchdog"))
     assert bench.slots("watchdog") == {14}
 
 
