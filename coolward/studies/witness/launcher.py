@@ -7,8 +7,8 @@ every period and timeout keeps its full length in simulated seconds, and being s
 import math
 import os
 import resource
-import selectors
 import runpy
+import selectors
 import sys
 import threading
 import time
