@@ -16,7 +16,7 @@ from coolward.models.nameplate import NameplateModel
 from coolward.policies.policy import Policy
 from coolward.safety import situation
 from coolward.safety.sensing import Senses
-from coolward.site.decision import Inputs, Proposal, Setpoints
+from coolward.site.decision import Inputs, PolicyFailure, Proposal, Setpoints
 from coolward.site.site import Site
 from coolward.site.snapshot import Floats, Quality, Snapshot
 from coolward.studies.contenders import contender
@@ -115,7 +115,7 @@ class Turns:
 
     policies: Sequence[Policy]
 
-    def propose(self, time_s: float, snapshot: Snapshot) -> Proposal:
+    def propose(self, time_s: float, snapshot: Snapshot) -> Proposal | PolicyFailure:
         return self.policies[int(time_s / _TURN_S) % len(self.policies)].propose(time_s, snapshot)
 
 

@@ -104,7 +104,8 @@ class Fitter:
             squares = [_Squares(weight, x[:, :, felt].reshape(len(x), -1)) for weight, x, _ in terms]
             for at in (at for at, (its, _) in enumerate(self._sensors) if its == limit):
                 normal = [square.normal(y[:, at]) for square, (_, _, y) in zip(squares, terms, strict=True)]
-                weights[:, felt, at] = _solve(*map(sum, zip(*normal, strict=True))).reshape(-1, len(felt))
+                gram, moments = (np.sum(side, axis=0) for side in zip(*normal, strict=True))
+                weights[:, felt, at] = _solve(gram, moments).reshape(-1, len(felt))
         return FittedModel(self._site, np.nanmean(measured_c - np.tensordot(lags, weights), axis=0), weights)
 
     def _by_sensor(self, nodes_c: Floats) -> tuple[Floats, Floats]:
@@ -114,7 +115,7 @@ class Fitter:
         """How the lags, and the nameplate model's sensors and rise, answer steps to anywhere within the bounds."""
         rng, site, model = np.random.default_rng(0), self._site, self._nameplate
         lags, nodes = [], []
-        for n, at in enumerate(rng.integers(len(samples), size=_PROBES)):
+        for n, at in enumerate(rng.integers(len(samples), size=_PROBES).tolist()):
             before, action = self.situation(samples[at], model.start()), np.array([samples[at].in_force])
             before_c = model.predict(before._replace(step_s=_FOR_EVER_S), action)[0, Case.OBSERVED]
             start = follow(None, self._drives.of(before, action)[0, Case.OBSERVED], 0)
@@ -139,7 +140,7 @@ class _Squares:
     def normal(self, targets: Floats) -> tuple[Floats, Floats]:
         """Both sides of the normal equations, over the targets that are not NaN."""
         lost = np.isnan(targets)
-        unused, weight = self._inputs[lost], self._weight / max(len(lost) - lost.sum(), 1)
+        unused, weight = self._inputs[lost], self._weight / max(len(lost) - int(lost.sum()), 1)
         return weight * (self._gram - unused.T @ unused), weight * (np.where(lost, 0, targets) @ self._inputs)
 
 
