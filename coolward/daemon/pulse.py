@@ -1,8 +1,10 @@
 """The heartbeat's points: what each is sent next, and when the BMS last heard it (H5)."""
 
+from contextlib import suppress
+
 from coolward.daemon import record
-from coolward.daemon.handback import LinkTo
-from coolward.daemon.takeover import write_recorded
+from coolward.daemon.handback import LinkTo, write
+from coolward.daemon.takeover import give_up_earlier
 from coolward.drivers.link import LinkError
 from coolward.site.site import Site
 
@@ -40,8 +42,10 @@ class Pulse:
         if not self.armed and seen == self._site.heartbeat.raw(self._counts[point]):
             self._counts[point] += 1  # the value that it holds already would be no pulse
         raw = self._site.heartbeat.raw(self._counts[point])
+        with suppress(LinkError):  # then the next pulse tries again
+            await give_up_earlier(held, link_to, self.wires[point])
         try:  # a timer counts down as soon as it is written, so there is nothing to read back
-            await write_recorded(held, link_to, self.wires[point], raw, read_back=False)
+            await write(link_to, self.wires[point], raw, read_back=False)
         except LinkError:
             return  # `lapsed` tells
         self.heard_s[point], self.armed = time_s, True

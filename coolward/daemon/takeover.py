@@ -42,10 +42,14 @@ async def enter_signal(record: Record, link_to: LinkTo, name: str, wire: Wire) -
     return await enter(record, link_to, name, Entry(), Target(wire=wire, witness=wire, ours=None))
 
 
-async def write_recorded(record: Record, link_to: LinkTo, wire: Wire, raw: float, *, read_back: bool = True) -> None:
-    """First gives up our priority under any earlier site file, which could mask this write."""
+async def give_up_earlier(record: Record, link_to: LinkTo, wire: Wire) -> None:
+    """Our priority under any earlier site file, which could mask a write."""
     if wire.priority is not None:
         claims = [old for entry in record.entries.values() for old in entry.claims if old.priority != wire.priority]
         for old in filter(wire.is_at, claims):
             await link_to(old).relinquish(old.location)
-    await write(link_to, wire, raw, read_back=read_back)
+
+
+async def write_recorded(record: Record, link_to: LinkTo, wire: Wire, raw: float) -> None:
+    await give_up_earlier(record, link_to, wire)
+    await write(link_to, wire, raw)

@@ -38,6 +38,8 @@ class Fit(NamedTuple):
     """What `worst_k` gained in the last few minutes. A growing error is expected to go on for as long again."""
     share: float = 0.0
     """Of the rise across the zone, which the sensor feels beyond the model: more recirculation, or less air."""
+    next_share: float = 0.0
+    """A reading moves the share only from the next poll, or a hotter one could allow more at this."""
 
     @property
     def surprise_k(self) -> float:
@@ -70,17 +72,18 @@ def refit(
         return Fit(past_k, past_k, past_k, past_k, past_k)
     if seen.blind:
         return fit
-    measured_k, sure, share = bound.scale * (seen.high if bound.upper else seen.low), sure and not seen.doubted, 0.0
+    measured_k, sure = bound.scale * (seen.high if bound.upper else seen.low), sure and not seen.doubted
+    share = next_share = 0.0
     if bound.fitted:
-        share = 1.0
+        share = next_share = 1.0
     elif bound.rise_node is not None:
-        share = _rise_share(measured_k - modelled_k, rise_k := nodes_c[bound.rise_node])
+        share = next_share = _rise_share(measured_k - modelled_k, rise_k := nodes_c[bound.rise_node])
         if fit is not None:
-            share = toward(fit.share, share, step_s * sure, _SHARE_S)
+            share, next_share = fit.next_share, toward(fit.next_share, share, step_s * sure, _SHARE_S)
         modelled_k += share * rise_k
     if fit is None:
         error_k = measured_k - modelled_k
-        return Fit(modelled_k, modelled_k, error_k, error_k, error_k, share=share)
+        return Fit(modelled_k, modelled_k, error_k, error_k, error_k, 0.0, share, next_share)
     lag_s = (_FITTED_LAG_S if bound.fitted else _SLOWEST_LAG_S) + seen.age_s
     ceiling_k = max(modelled_k, toward(fit.ceiling_k, modelled_k, step_s, lag_s))
     floor_k = min(modelled_k, toward(fit.floor_k, modelled_k, step_s, lag_s))
@@ -92,7 +95,8 @@ def refit(
         worst_k = max(toward(worst_k, most_error_k, step_s, _NARROWING_S), least_k)
     error_k = min(max(fit.bias_k, least_error_k), most_error_k)  # the explanation nearest to what we believed
     bias_k = min(worst_k, max(toward(fit.bias_k, error_k, step_s, _BIAS_S), least_k))
-    return Fit(ceiling_k, floor_k, bias_k, toward(fit.recent_k, error_k, step_s, _RECENT_S), worst_k, growth_k, share)
+    recent_k = toward(fit.recent_k, error_k, step_s, _RECENT_S)
+    return Fit(ceiling_k, floor_k, bias_k, recent_k, worst_k, growth_k, share, next_share)
 
 
 def _rise_share(error_k: float, rise_k: float) -> float:
