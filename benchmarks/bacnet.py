@@ -1,7 +1,7 @@
 """Client CPU for one poll over BACnet/IP: coolward against BAC0, both reading one rusty-bacnet server.
 
-    python -m venv /tmp/bac0 && /tmp/bac0/bin/pip install BAC0
-    python benchmarks/bacnet.py /tmp/bac0/bin/python
+    python -m venv ../bac0 && ../bac0/bin/pip install BAC0
+    python benchmarks/bacnet.py ../bac0/bin/python
 
 BAC0 announces itself when it starts, so everything runs in a network namespace that has only loopback.
 """
