@@ -106,9 +106,13 @@ class Forecaster:
             now = now._replace(thermal=thermal)
             nodes_c = self.predict(now, lags, in_force[None])
         sensed, cases_c = self._senses.sense(memory.sensed, inputs), nodes_c[0].tolist()
+        # Doubt counts from the next poll, or a reading so cold as to be doubted would allow less than a hotter one.
+        sures = [sure and not seen.doubted for seen in memory.sensed or sensed]
         fits = tuple(
             [
-                margin.refit(fit, bound, sensed[bound.limit], cases_c[Case.OBSERVED], now.step_s, sure=sure)
+                margin.refit(
+                    fit, bound, sensed[bound.limit], cases_c[Case.OBSERVED], now.step_s, sure=sures[bound.limit]
+                )
                 for bound, fit in zip(self._bounds, memory.fits, strict=True)
             ]
         )
@@ -124,7 +128,7 @@ class Forecaster:
             seen, offset_k = sensed[bound.limit], _UNTESTED_K
             if bound.heat and seen.unproven_k:  # judged as if it were true, but not remembered
                 believed = seen._replace(high=seen.high + seen.unproven_k)
-                fit = margin.refit(last, bound, believed, cases_c[Case.OBSERVED], now.step_s, sure=sure)
+                fit = margin.refit(last, bound, believed, cases_c[Case.OBSERVED], now.step_s, sure=sures[bound.limit])
             resting = bound.heat and bound.limit in self._twinned and bound.fitted != trusted
             if fit and bound.rate:
                 offset_k = -fit.bias_k - bound.value

@@ -65,14 +65,14 @@ class Fit(NamedTuple):
 def refit(
     fit: Fit | None, bound: Bound, seen: Sensed, nodes_c: list[float], step_s: float, *, sure: bool
 ) -> Fit | None:
-    """Widens at once. Narrows slowly, and only when the model is `sure` of its inputs and no sensor is in doubt."""
+    """Widens at once. Narrows slowly, and only when the model is `sure` of its inputs and sensors."""
     modelled_k = bound.slope * nodes_c[bound.node]
     if bound.rate:
         past_k = modelled_k if fit is None else toward(fit.bias_k, modelled_k, step_s, RATE_WINDOW_S)
         return Fit(past_k, past_k, past_k, past_k, past_k)
     if seen.blind:
         return fit
-    measured_k, sure = bound.scale * (seen.high if bound.upper else seen.low), sure and not seen.doubted
+    measured_k = bound.scale * (seen.high if bound.upper else seen.low)
     share = next_share = 0.0
     if bound.fitted:
         share = next_share = 1.0

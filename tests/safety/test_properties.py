@@ -178,3 +178,11 @@ def test_a_hotter_reading_never_enlarges_the_set_that_its_limit_allows(name, dat
     cool, hot = excess_at(cool_c), excess_at(hot_c)
     if len(actions := allowed(site, hot)):
         assert cool(actions).max() <= 1e-9, actions[cool(actions).argmax()]
+
+
+def test_a_reading_so_cold_that_it_is_doubted_allows_no_less_than_a_hotter_one():
+    hall = settled("energyplus-dx").fork()
+    for changes in {"supply_air": 0.0}, {"it_power": 16.63}, {"fan_setpoint": -1e19}:
+        hall.read(changes).poll()
+    cool, hot = (hall.fork().read({"inlet_air": reading_c}).forecast() for reading_c in (12.0, 15.4))
+    assert (cool.excess_k <= hot.excess_k + 1e-9).all()
