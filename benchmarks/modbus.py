@@ -6,18 +6,14 @@ Half the points are int16 and half float32, in turn. The server is pymodbus's, i
 
 import asyncio
 import itertools
-import multiprocessing
-import statistics
 import sys
-import tempfile
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import cast
 
 import numpy as np
+from polling import poll_s, site_of, started
 from pymodbus.client import AsyncModbusTcpClient
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
@@ -25,39 +21,16 @@ from pymodbus.simulator import DataType, SimData, SimDevice
 from coolward.drivers.link import Links
 from coolward.drivers.modbus.blocks import MOST_REGISTERS
 from coolward.drivers.readings import Readings
-from coolward.site.load import load_site
 from coolward.site.protocols.modbus import Register
-from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 
-ROUNDS = 7
-POINTS_PER_ROUND = 5000  # small sites are read many times, to outlast the clock's grain
-
-SITE = """
+DEVICE = """
 name = "benchmark"
 [devices.d]
 url = "modbus+tcp://127.0.0.1:{port}/1"
 [devices.d.points]
 "t{{n}}" = {{ each.n = "0..{last}", address = "holding:{{3*n}}", type = "int16", scale = 0.1, unit = "degC" }}
 "p{{n}}" = {{ each.n = "0..{last}", address = "holding:{{3*n+1}}", type = "float32", unit = "kW" }}
-[zones.hall]
-volume = "600 m^3"
-it_power = "d.p0"
-rated_it_power = "120 kW"
-limits = [{{ role = "inlet", points = ["d.t1"], max = "27 degC" }}]
-[units.crac]
-kind = "crac"
-zone = "hall"
-rated_airflow = "12 kg/s"
-supply_temperature = "d.t2"
-return_temperature = "d.t3"
-[controls.supply]
-point = "d.t0"
-regulates = "supply_temperature"
-units = ["crac"]
-min = "14 degC"
-max = "24 degC"
-max_step = "0.5 K"
 """
 
 
@@ -71,13 +44,6 @@ def serve(registers: int, port_to: Connection) -> None:
         await server.serving
 
     asyncio.run(run())
-
-
-def site_of(count: int, port: int) -> Site:
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "site.toml")
-        file.write_text(SITE.format(port=port, last=count // 2 - 1))
-        return load_site(file)
 
 
 def baseline(
@@ -105,8 +71,7 @@ def baseline(
 
 
 async def measure(count: int, port: int) -> list[float]:
-    """Median CPU seconds of one poll by each way. The ways take turns, so that they share the machine's moods."""
-    site = site_of(count, port)
+    site = site_of(DEVICE, count, port)
     readings = Readings(site)
     async with AsyncModbusTcpClient("127.0.0.1", port=port) as client, aclosing(Links()) as links:
         registers = [cast(Register, point.location) for point in site.points]
@@ -119,22 +84,11 @@ async def measure(count: int, port: int) -> list[float]:
         baselines = [baseline(client, registers, size) for size in (MOST_REGISTERS * 2 // 3, 1)]
         for way in baselines:
             np.testing.assert_allclose(await ours(), await way() * [point.gain for point in site.points])
-        repeats = max(1, POINTS_PER_ROUND // count)
-        taken_s: dict[Callable[[], Awaitable[Floats]], list[float]] = {way: [] for way in (ours, *baselines)}
-        for _, way in itertools.product(range(ROUNDS), taken_s):
-            start_s = time.process_time()
-            for _ in range(repeats):
-                await way()
-            taken_s[way].append((time.process_time() - start_s) / repeats)
-    return [statistics.median(times_s) for times_s in taken_s.values()]
+        return await poll_s([ours, *baselines], count)
 
 
 def main(counts: Sequence[int]) -> None:
-    port_from, port_to = multiprocessing.Pipe(duplex=False)
-    server = multiprocessing.Process(target=serve, args=(max(counts) * 3 // 2, port_to), daemon=True)
-    server.start()
-    port_to.close()
-    port = port_from.recv()
+    port = started(serve, max(counts) * 3 // 2)
     print(f"{'points':>7} {'coolward':>11} {'pymodbus, batched':>21} {'one request a point':>21}")
     for count in counts:
         ours_s, *others_s = asyncio.run(measure(count, port))

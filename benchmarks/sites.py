@@ -10,19 +10,14 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import mean
 
-from coolward.daemon.logs import log_nothing
-from coolward.plant.world import World
-from coolward.site.load import load_site
-from coolward.studies.simulate import Study
+from cases import study
 
-CONFIGS = Path(__file__).parents[1] / "configs"
+from coolward.plant.world import World
 
 
 def run(site, policy, seed, days, load, weather, starts):
-    log_nothing()
-    world = World(load=load, weather=weather, start=starts[seed % len(starts)], seed=seed)
-    study = Study(load_site(CONFIGS / f"{site}.toml"), world, days)
-    figures = study.score(study.run(policy))
+    made = study(site, days, load=load, weather=weather, start=starts[seed % len(starts)], seed=seed)
+    figures = made.score(made.run(policy))
     print(site, policy, seed, figures, file=sys.stderr, flush=True)
     return figures
 

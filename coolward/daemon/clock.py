@@ -1,12 +1,12 @@
 """Control time: monotonic, and faster than life in the demo."""
 
-import ipaddress
 import time
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from coolward.site.errors import BadInput
 from coolward.site.site import Site
+from coolward.site.wire import is_loopback
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,5 @@ class Clock:
 def check_speed(site: Site, speed: float) -> None:
     """Real equipment keeps real time. Raises `BadInput`."""
     for device in site.devices:
-        if speed != 1 and not _is_loopback(urlsplit(device.connection.url).hostname or ""):
+        if speed != 1 and not is_loopback(urlsplit(device.connection.url).hostname or ""):
             raise BadInput(f"--speed: is for simulated plants, and {device.name} is not on loopback. Leave it out.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -71,7 +71,7 @@ class FittedModel:
 
         time_s = np.full((len(Case), 1, weights.shape[1]), HORIZON_S)
         time_s[Case.OBSERVED], time_s[Case.EARLY] = 0, EARLY_S * ~self._drives.is_temperature
-        if site.heartbeat and not site.has_watchdog:  # H6
+        if site.unattended:
             time_s[[Case.HIGH, Case.FALLEN]] = np.inf
         self._left = np.exp(_RATES * time_s)
         self._gains = np.einsum("cld,lds->cds", 1 - self._left, weights)

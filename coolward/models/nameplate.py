@@ -21,6 +21,8 @@ from coolward.site.snapshot import Floats
 
 HORIZON_S = 900.0
 EARLY_S = 120.0
+FOR_EVER_S = 1e6
+"""A step that forgets any state."""
 
 AIR_KJ_KG_K = 1.006
 WATER_KJ_KG_K = 4.18
@@ -156,7 +158,7 @@ class NameplateModel:
         self._time_s = np.full((len(Case), len(zones)), HORIZON_S)
         self._time_s[Case.EARLY] = EARLY_S
         self._time_s[Case.RESERVE] = [zone.reserve.ride_through_s if zone.reserve else 0 for zone in zones]
-        if site.heartbeat and not site.has_watchdog:  # H6
+        if site.unattended:
             self._time_s[[Case.HIGH, Case.FALLEN]] = 86_400
         self.nodes = self.index(Node.WATER_RETURN, len(loops))
         self._kit = lru_cache(64)(self._make_kit)

@@ -8,7 +8,7 @@ import numpy as np
 
 from coolward.models import ramp
 from coolward.models.fitted import FittedModel
-from coolward.models.nameplate import Case, NameplateModel, Situation, Thermal
+from coolward.models.nameplate import FOR_EVER_S, Case, NameplateModel, Situation, Thermal
 from coolward.models.ramp import Ramps
 from coolward.safety import margin, situation
 from coolward.safety.bounds import Bound, bounds_of
@@ -19,7 +19,6 @@ from coolward.site.site import Site
 from coolward.site.snapshot import Floats
 
 _UNTESTED_K = -1e6
-_FOR_EVER_S = 1e6
 
 
 class Memory(NamedTuple):
@@ -68,7 +67,6 @@ class Forecaster:
         self._twinned = {bound.limit for bound in self._bounds if bound.fitted}
         bare = {bound.zone for bound in self._bounds if bound.heat and bound.limit not in self._twinned}
         self._covered = [at not in bare for at in range(len(site.zones))]
-        self._unattended = site.heartbeat is not None and not site.has_watchdog
         self.columns = [(bound, case) for bound in self._bounds for case in bound.cases]
         cases = np.array([case for _, case in self.columns])
         rows = cases * (self._model.nodes + len(self._twinned))
@@ -158,7 +156,7 @@ class Forecaster:
     def _situate(self, memory: Memory, inputs: Inputs, guesses: int) -> tuple[Memory, Situation, bool]:
         """Also tells whether the models are sure of their inputs."""
         units, time_s, snapshot = self._units, inputs.time_s, inputs.snapshot
-        step_s = min(time_s - memory.time_s, _FOR_EVER_S)
+        step_s = min(time_s - memory.time_s, FOR_EVER_S)
         running, credited = units.states(snapshot)
         ramps, loads_kw = [], []
         for zone, before, covered in zip(self._site.zones, memory.ramps, self._covered, strict=True):
@@ -166,11 +164,13 @@ class Forecaster:
             guesses += math.isnan(load_kw)
             ramps.append(ramp.observe(before, time_s, step_s, load_kw, snapshot.age_s.item(zone.it_power)))
             proven = covered and memory.trusted
-            loads_kw.append(situation.loads_kw(zone, ramps[-1], load_kw, unattended=self._unattended, proven=proven))
+            loads_kw.append(
+                situation.loads_kw(zone, ramps[-1], load_kw, unattended=self._site.unattended, proven=proven)
+            )
         if (doubts := guesses + credited.count(False)) < memory.fewest_doubts:
             # All that was learned so far rested on more guesswork than this.
             memory = self.start()._replace(sensed=memory.sensed, fewest_doubts=doubts, dropped=memory.dropped)
-            step_s = _FOR_EVER_S
+            step_s = FOR_EVER_S
         thermal = self._model.start() if memory.thermal is None else units.grounded(memory.thermal, snapshot)
         water_c = units.water_c(memory.thermal, snapshot)
         now = Situation(thermal, step_s, np.array(loads_kw).T, running, credited, water_c)

@@ -64,6 +64,11 @@ class Site:
         return self.heartbeat is not None and self.heartbeat.kind != "none"
 
     @cached_property
+    def unattended(self) -> bool:
+        """Whether its file says that nothing will take over from us (H6)."""
+        return self.heartbeat is not None and not self.has_watchdog
+
+    @cached_property
     def dwell_s(self) -> float:
         """How long a cause must stay away before the supervisor steps back up, and guarded cooling stays (R6)."""
         return 3 * self.control_period_s

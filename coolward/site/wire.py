@@ -1,5 +1,6 @@
 """What every protocol says in a site file: how to reach a device, and where in it a number is kept."""
 
+import ipaddress
 import struct
 from collections.abc import Hashable, Iterable
 from enum import StrEnum
@@ -88,3 +89,10 @@ class Connection(Table):
     def identity(self) -> Hashable:
         """The same for two spellings of one device."""
         return self.url
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

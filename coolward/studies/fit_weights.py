@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from coolward.models.drives import Drives
 from coolward.models.fitted import FittedModel, follow, sensors_of
-from coolward.models.nameplate import EARLY_S, HORIZON_S, Case, NameplateModel, Situation, Thermal
+from coolward.models.nameplate import EARLY_S, FOR_EVER_S, HORIZON_S, Case, NameplateModel, Situation, Thermal
 from coolward.safety.bounds import bounds_of
 from coolward.safety.margin import MOST_SHARE
 from coolward.site.site import Site
@@ -20,7 +20,6 @@ from coolward.studies.fit_history import Sample
 SETTLING_S = 1800.0
 """After a break in the history, the lags need this long to forget the guess that they start from."""
 
-_FOR_EVER_S = 1e6
 _SLACK_S = 60.0
 # Beside the changes over a horizon, which are what the safety layer asks for:
 _LEVELS_WEIGHT, _NAMEPLATE_WEIGHT, _RIDGE = 0.3, 1e-4, 1e-7
@@ -70,7 +69,7 @@ class Fitter:
     def situation(self, sample: Sample, thermal: Thermal) -> Situation:
         """Every case has the sample's load."""
         every, load_kw = (True,) * len(self._site.units), np.array([sample.load_kw] * len(Case))
-        return Situation(thermal, min(sample.step_s, _FOR_EVER_S), load_kw, every, every, sample.water_c)
+        return Situation(thermal, min(sample.step_s, FOR_EVER_S), load_kw, every, every, sample.water_c)
 
     def replay(self, samples: Sequence[Sample]) -> Replay:
         thermal, lags, all_lags, nodes = self._nameplate.start(), None, [], []
@@ -81,7 +80,7 @@ class Fitter:
             thermal = self._nameplate.observed(nodes[-1])
             all_lags.append(lags)
         steps_s = np.array([sample.step_s for sample in samples])
-        clock_s = np.minimum(steps_s, _FOR_EVER_S).cumsum()
+        clock_s = np.minimum(steps_s, FOR_EVER_S).cumsum()
         settled = clock_s - np.maximum.accumulate(np.where(np.isinf(steps_s), clock_s, 0)) >= SETTLING_S
         measured_c = np.array([sample.sensors_c for sample in samples])
         return Replay(clock_s, settled, np.array(all_lags), *self._by_sensor(np.array(nodes)), measured_c)
@@ -117,11 +116,11 @@ class Fitter:
         lags, nodes = [], []
         for n, at in enumerate(rng.integers(len(samples), size=_PROBES).tolist()):
             before, action = self.situation(samples[at], model.start()), np.array([samples[at].in_force])
-            before_c = model.predict(before._replace(step_s=_FOR_EVER_S), action)[0, Case.OBSERVED]
+            before_c = model.predict(before._replace(step_s=FOR_EVER_S), action)[0, Case.OBSERVED]
             start = follow(None, self._drives.of(before, action)[0, Case.OBSERVED], 0)
             after = before._replace(
                 thermal=model.observed(before_c),
-                step_s=(2 * EARLY_S, HORIZON_S, HORIZON_S, _FOR_EVER_S)[n % 4],
+                step_s=(2 * EARLY_S, HORIZON_S, HORIZON_S, FOR_EVER_S)[n % 4],
                 load_kw=before.load_kw * rng.uniform(0.6, 1.4, len(site.zones)),
                 water_c=tuple(water_c and water_c + rng.uniform(-3, 3) for water_c in before.water_c),
             )

@@ -1,6 +1,5 @@
 """A plant behind real servers, at the site's own point map and on loopback only."""
 
-import ipaddress
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 from coolward.plant.plant import Plant
 from coolward.site.errors import BadInput
 from coolward.site.protocols import protocol_of
+from coolward.site.wire import is_loopback
 
 
 @asynccontextmanager
@@ -20,7 +20,7 @@ async def serve(plant: Plant) -> AsyncIterator[None]:
     """
     protocols = defaultdict(list)
     for at, device in enumerate(plant.site.devices):
-        if (host := urlsplit(device.connection.url).hostname) and not _is_loopback(host):
+        if (host := urlsplit(device.connection.url).hostname) and not is_loopback(host):
             mend = "Use 127.0.0.1 in a copy of the site file."
             raise unservable(plant, at, f"{host} is not loopback, and a simulated plant is served nowhere else. {mend}")
         protocols[protocol_of(device.connection.url)].append(at)
@@ -33,10 +33,3 @@ async def serve(plant: Plant) -> AsyncIterator[None]:
 def unservable(plant: Plant, device: int, why: str = "") -> BadInput:
     why = why or "cannot be listened on. Stop whatever is using it, or choose another port."
     return BadInput(f"{plant.site.file}: devices.{plant.site.devices[device].name}.url: {why}")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
